@@ -1,0 +1,29 @@
+//! From the initramfs into the image.
+
+use std::fs::{self, DirBuilder};
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::Path;
+
+use offshoot_agent::early;
+use rustix::fs::Mode;
+use rustix::mount::MountFlags;
+use rustix::process::{Resource, Rlimit, setrlimit, umask};
+
+const OPEN_FILES: Rlimit = Rlimit { current: Some(65_536), maximum: Some(1 << 20) };
+
+pub fn enter_image() -> io::Result<()> {
+    early::load_drivers()?;
+    // Neither reads nor a background initialiser should dirty the disk of every child.
+    early::mount("/dev/vda", early::NEW_ROOT, "ext4", MountFlags::NOATIME, c"noinit_itable")?;
+    early::switch_root()?;
+
+    umask(Mode::empty());
+    DirBuilder::new().recursive(true).mode(0o1777).create("/tmp")?;
+    umask(Mode::from_raw_mode(0o022));
+    if !Path::new("/etc/hosts").exists() {
+        fs::create_dir_all("/etc")?;
+        fs::write("/etc/hosts", "127.0.0.1 localhost\n::1 localhost\n")?;
+    }
+    Ok(setrlimit(Resource::Nofile, OPEN_FILES)?)
+}

@@ -1,0 +1,30 @@
+//! PID 1 of a guest: it mounts the image, then serves the host over vsock.
+
+mod boot;
+mod cgroup;
+mod environment;
+mod exec;
+mod interpreter;
+mod output;
+mod reaper;
+mod refresh;
+mod server;
+mod sys;
+mod user;
+
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    if std::process::id() != 1 {
+        eprintln!("offshoot-agent runs only as PID 1 of a guest");
+        return ExitCode::FAILURE;
+    }
+    // Threads inherit the mask, so this comes before the first of them.
+    let child_signals = sys::ChildSignals::block();
+    if let Err(error) = boot::enter_image().and_then(|()| server::start()) {
+        // The kernel panics when PID 1 exits, and the host shows the console.
+        eprintln!("offshoot-agent: {error}");
+        return ExitCode::FAILURE;
+    }
+    reaper::run(&child_signals)
+}

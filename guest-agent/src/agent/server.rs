@@ -1,0 +1,83 @@
+//! Accepting the host's connections and answering their requests.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use offshoot_agent::early::doing;
+use offshoot_agent::frame::{self, FrameError};
+use offshoot_agent::protocol::{AGENT_PORT, READY_PORT, Reply, Request};
+use rustix::net::{SocketFlags, accept_with};
+
+use crate::output::Caller;
+use crate::{environment, exec, interpreter, refresh, sys};
+
+/// Threads that wait in `accept`. They are part of the snapshot, so a new child starts none.
+const SPARE_THREADS: usize = 4;
+
+struct Server {
+    listener: OwnedFd,
+    random: File,
+    accepting: AtomicUsize,
+}
+
+pub fn start() -> io::Result<()> {
+    let server = Arc::new(Server {
+        listener: sys::vsock_listen(AGENT_PORT).map_err(doing("listen on vsock"))?,
+        random: File::open("/dev/urandom")?,
+        accepting: AtomicUsize::new(0),
+    });
+    (0..SPARE_THREADS).try_for_each(|_| server.add_thread())?;
+    println!("offshoot-agent {} is listening", env!("CARGO_PKG_VERSION"));
+    // The attempt is the message. The host refuses the connection.
+    let _ = sys::vsock_dial_host(READY_PORT);
+    Ok(())
+}
+
+impl Server {
+    fn add_thread(self: &Arc<Self>) -> io::Result<()> {
+        let server = Arc::clone(self);
+        std::thread::Builder::new().spawn(move || server.accept()).map(drop)
+    }
+
+    /// The thread that accepts a connection serves it. The last one to leave calls a new one.
+    fn accept(self: Arc<Self>) {
+        while self.accepting.fetch_add(1, Ordering::SeqCst) < SPARE_THREADS {
+            let accepted = accept_with(&self.listener, SocketFlags::CLOEXEC).map(File::from);
+            if self.accepting.fetch_sub(1, Ordering::SeqCst) == 1 {
+                // If the guest is out of threads, callers wait until this one is back.
+                let _ = self.add_thread();
+            }
+            if let Some(connection) = accepted.ok().filter(sys::is_from_host) {
+                self.serve(Caller::new(connection));
+            }
+        }
+        self.accepting.fetch_sub(1, Ordering::SeqCst);
+    }
+
+    fn serve(&self, mut caller: Caller) {
+        loop {
+            let reply = match frame::read(caller.connection()) {
+                Ok(request) => self.answer(request, &mut caller),
+                Err(FrameError::Io(_)) => return,
+                Err(error) => return caller.send(&Reply::Refused(error.to_string())),
+            };
+            caller.send(&reply.unwrap_or_else(|error| Reply::Refused(error.to_string())));
+        }
+    }
+
+    fn answer(&self, request: Request, caller: &mut Caller) -> io::Result<Reply> {
+        match request {
+            Request::Ping => Ok(Reply::Pong(interpreter::describe())),
+            Request::Warm(warm) => {
+                environment::extend(&warm.env);
+                warm.interpreter.map_or(Ok(()), interpreter::warm).map(|()| Reply::Done)
+            }
+            Request::Refresh(request) => refresh::run(&request, &self.random).map(|()| Reply::Done),
+            Request::Exec(request) => exec::run(&request, caller),
+            Request::Eval(request) => interpreter::eval(&request, caller).map(Reply::Evaluated),
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! Users and groups, from the image's own files. A static program has no name service.
+
+use std::fs;
+
+pub struct User {
+    pub uid: u32,
+    pub gid: u32,
+    pub groups: Vec<u32>,
+    /// The name and home, if the user has an entry in `/etc/passwd`.
+    pub account: Option<(String, String)>,
+}
+
+impl User {
+    /// Looks up `user` or `user:group`. A number needs no entry.
+    pub fn find(spec: &str) -> Result<Self, String> {
+        let read = |path| fs::read_to_string(path).unwrap_or_default();
+        Self::find_in(spec, &read("/etc/passwd"), &read("/etc/group"))
+    }
+
+    fn find_in(spec: &str, passwd: &str, group_file: &str) -> Result<Self, String> {
+        let (user, group) = spec.split_once(':').map_or((spec, None), |(u, g)| (u, Some(g)));
+        let (uid, entry) = look_up(passwd, user).ok_or_else(|| format!("no such user: {user}"))?;
+        let field = |index: usize| entry.get(index).copied();
+        let gid = match group {
+            Some(group) => {
+                look_up(group_file, group).ok_or_else(|| format!("no such group: {group}"))?.0
+            }
+            None => field(3).and_then(|gid| gid.parse().ok()).unwrap_or(uid),
+        };
+        let is_member = |members: &&str| members.split(',').any(|name| Some(name) == field(0));
+        let groups = entries(group_file)
+            .filter(|entry| entry.get(3).is_some_and(is_member))
+            .filter_map(|entry| entry[2].parse().ok())
+            .chain([gid])
+            .collect();
+        let account = field(0).zip(field(5)).map(|(name, home)| (name.into(), home.into()));
+        Ok(Self { uid, gid, groups, account })
+    }
+}
+
+fn entries(file: &str) -> impl Iterator<Item = Vec<&str>> {
+    file.lines().map(|line| line.split(':').collect::<Vec<_>>()).filter(|entry| entry.len() > 2)
+}
+
+fn look_up<'a>(file: &'a str, key: &str) -> Option<(u32, Vec<&'a str>)> {
+    match entries(file).find(|entry| entry[0] == key || entry[2] == key) {
+        Some(entry) => Some((entry[2].parse().ok()?, entry)),
+        None => Some((key.parse().ok()?, Vec::new())),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn find(spec: &str) -> Result<(u32, u32, Vec<u32>), String> {
+        let passwd = "root:x:0:0::/root:/bin/sh\napp:x:1000:100::/home/app:/bin/sh\n";
+        let user = User::find_in(spec, passwd, "users:x:100:\naudio:x:29:bob,app\n")?;
+        Ok((user.uid, user.gid, user.groups))
+    }
+
+    #[test]
+    fn users_are_found_by_name_and_by_number() {
+        assert_eq!(find("app"), Ok((1000, 100, vec![29, 100])));
+        assert_eq!(find("1000:audio"), Ok((1000, 29, vec![29, 29])));
+        assert_eq!(find("4242"), Ok((4242, 4242, vec![4242])));
+        assert_eq!(find("ghost"), Err("no such user: ghost".into()));
+        assert_eq!(find("app:ghosts"), Err("no such group: ghosts".into()));
+    }
+}

@@ -1,0 +1,31 @@
+//! Storage for RAM and disks.
+//!
+//! A [`Layer`] is an immutable, sparse set of pages. A [`Stack`] of layers is a whole RAM or disk,
+//! read through a [`View`]. The [`Store`] publishes two stacks and a machine state under a [`Tag`].
+//! `docs/formats.md` describes the files.
+
+mod disk;
+mod envelope;
+mod error;
+mod layer;
+mod manifest;
+mod page_map;
+mod stack;
+mod store;
+mod tag;
+mod view;
+mod writer;
+
+pub use disk::{Frozen, PrivateDisk};
+pub use error::StoreError;
+pub use layer::{Draft, Layer};
+pub use manifest::Record;
+pub use page_map::{Extent, PageMap, Place, Run};
+pub use stack::Stack;
+pub use store::{Contents, Listed, Published, Store};
+pub use tag::{InvalidTag, Tag};
+pub use view::View;
+pub use writer::{import, write_changes};
+
+/// The size of a page in bytes, for RAM and disks alike.
+pub const PAGE: u64 = 4096;

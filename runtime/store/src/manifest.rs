@@ -1,0 +1,58 @@
+//! The file that makes a tag: what is known of a snapshot, and what it is made of.
+
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use crate::envelope::Format;
+use crate::layer::LayerId;
+use crate::{StoreError, Tag};
+
+const MANIFEST: Format = Format { kind: "snapshot", version: 1 };
+
+/// What is known of a snapshot, apart from its contents.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    pub created_at_unix: u64,
+    pub vcpus: u8,
+    /// The version of the protocol that the agent inside speaks.
+    pub agent_protocol: u16,
+    /// The snapshot that the source was last branched to, or else started from.
+    pub parent: Option<Tag>,
+    /// Whether the user named `parent`, which then is not deleted by accident.
+    pub chained: bool,
+    /// The id of the source.
+    pub branched_from: Option<String>,
+    pub pause_us: Option<u64>,
+    /// How long the changed RAM took to write, and its size.
+    pub diff_us: Option<u64>,
+    pub diff_bytes: Option<u64>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Manifest {
+    pub record: Record,
+    pub memory: StackEntry,
+    pub disk: StackEntry,
+    pub machine_checksum: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct StackEntry {
+    pub pages: u64,
+    /// Each layer's name and the checksum of its index, the bottom one first.
+    pub layers: Vec<(LayerId, u64)>,
+}
+
+impl Manifest {
+    pub fn read(dir: &Path) -> Result<Self, StoreError> {
+        let path = dir.join("manifest");
+        serde_json::from_slice(&MANIFEST.read(&path, None)?)
+            .map_err(|error| StoreError::damaged(&path, error))
+    }
+
+    pub fn write(&self, dir: &Path) -> Result<(), StoreError> {
+        let body = serde_json::to_vec_pretty(self).expect("a manifest has only text and numbers");
+        MANIFEST.write(&dir.join("manifest"), &body).map(drop)
+    }
+}
