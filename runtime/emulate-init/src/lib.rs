@@ -1,0 +1,59 @@
+//! What the two sides of the emulated host share: its [`Job`], and the [`Wire`] between them.
+//!
+//! The wire is one virtio-serial port. It carries the command's standard streams and the API's
+//! connections, so the emulated host needs no network device.
+
+mod wire;
+
+use std::ffi::OsString;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+pub use wire::{Inflow, Wire};
+
+/// The streams of the command. Connections are numbered after these.
+pub const STDIN: u64 = 0;
+pub const STDOUT: u64 = 1;
+pub const STDERR: u64 = 2;
+
+/// The name in the initramfs of a program that comes from outside, and where the job finds it.
+pub const CARRIED: &str = "carried";
+pub const CARRIED_PATH: &str = "/run/offshoot";
+
+/// All on the wire but the streams' own bytes.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Control {
+    /// The emulated host has booted, and waits for its job.
+    Booted,
+    Job(Job),
+    /// Connect the streams of this number to the command's listening socket.
+    Connect(u64),
+    Signal(i32),
+    /// The command's status as a shell gives it, or why it could not be run. Disks are synced.
+    Ended(Result<u8, String>),
+}
+
+/// What the emulated host is to do.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Job {
+    /// A folder comes before those inside it.
+    pub mounts: Vec<(OsString, Source)>,
+    /// Each symbolic link's path and target.
+    pub links: Vec<(OsString, OsString)>,
+    pub args: Vec<OsString>,
+    pub env: Vec<(OsString, OsString)>,
+    pub cwd: OsString,
+    pub since_epoch: Duration,
+    /// Whether the command's stdin is a listening socket, as under inetd.
+    pub serves: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Source {
+    /// A folder of the outer host, by its virtiofs tag.
+    Share { tag: String, writable: bool },
+    /// An empty folder that goes with the emulated host.
+    Scratch,
+    /// The second disk, which is kept.
+    Disk,
+}

@@ -75,7 +75,8 @@ impl Draft {
     pub(crate) fn create(dir: &Path) -> Result<(Self, File), StoreError> {
         let id = LayerId::random().map_err(StoreError::io("name a layer in", dir))?;
         let files = Files::new(dir, id);
-        let file = File::create_new(&files.pages).map_err(StoreError::io("create", &files.pages))?;
+        let file =
+            File::create_new(&files.pages).map_err(StoreError::io("create", &files.pages))?;
         Ok((Self(files), file))
     }
 

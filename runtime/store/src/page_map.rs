@@ -78,7 +78,10 @@ impl PageMap {
     pub fn within(&self, range: Range<u64>) -> impl Iterator<Item = Run> {
         let from = self.0.partition_point(|run| run.end() <= range.start);
         let end = if range.is_empty() { 0 } else { range.end };
-        self.0[from..].iter().take_while(move |run| run.first < end).map(move |run| run.clip(&range))
+        self.0[from..]
+            .iter()
+            .take_while(move |run| run.first < end)
+            .map(move |run| run.clip(&range))
     }
 
     /// This map with a layer on top, whose pages are in the view's file number `file`.

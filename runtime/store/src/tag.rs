@@ -64,7 +64,8 @@ mod tests {
         for good in ["python", "py-3.11", "_x", "-x", &"a".repeat(64)] {
             assert!(good.parse::<Tag>().is_ok(), "{good}");
         }
-        for bad in ["", ".", "..", ".x", "-x.y", "a/b", "a b", "a+b", "é", "a\0", &"a".repeat(65)] {
+        for bad in ["", ".", "..", ".x", "-x.y", "a/b", "a b", "a+b", "é", "a\0", &"a".repeat(65)]
+        {
             assert!(bad.parse::<Tag>().is_err(), "{bad}");
         }
     }

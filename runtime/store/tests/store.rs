@@ -131,7 +131,8 @@ fn a_layer_lives_as_long_as_a_tag_or_a_stack_needs_it() {
     let (store, _) = Store::open(dir.path()).unwrap();
     let base = with_changes(&store, Stack::zeros(2), &[1; 8192]);
     let tip = with_changes(&store, base.clone(), &[[1; 4096], [2; 4096]].concat());
-    let published = [("base", publish(&store, "base", &base)), ("tip", publish(&store, "tip", &tip))];
+    let published =
+        [("base", publish(&store, "base", &base)), ("tip", publish(&store, "tip", &tip))];
     drop(base);
 
     for (tag, published) in published {

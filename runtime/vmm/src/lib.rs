@@ -1,0 +1,25 @@
+//! The virtual machine monitor.
+//!
+//! Each guest runs in a process of its own, forked from the single-threaded [`spawner`]. That
+//! process has a thread for each vCPU, and one more that serves the devices and the control socket.
+//! The `client` feature adds the other end of that socket.
+
+#[cfg(feature = "client")]
+pub mod client;
+mod console;
+mod devices;
+mod error;
+mod host;
+mod machine;
+mod monitor;
+pub mod probe;
+pub mod protocol;
+pub mod spawner;
+mod twin;
+mod vcpu;
+mod wire;
+
+pub use error::VmmError;
+
+/// The most vCPUs that a guest can have.
+pub const MAX_VCPUS: u8 = 8;

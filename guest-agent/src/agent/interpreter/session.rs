@@ -89,7 +89,8 @@ impl Session {
     /// Copies what is printed outside an eval, by threads and subprocesses, to the console.
     fn log_stray_output(&self) {
         loop {
-            let open = self.pipes.lock().unwrap().open().map(|fd| fd.try_clone_to_owned()).collect();
+            let open =
+                self.pipes.lock().unwrap().open().map(|fd| fd.try_clone_to_owned()).collect();
             let open: Vec<OwnedFd> = io::Result::unwrap_or_default(open);
             if open.is_empty() {
                 return;
@@ -181,7 +182,8 @@ impl Session {
             capture.iter_mut().for_each(|capture| capture.forward());
 
             // This ends in `WouldBlock` unless the driver has closed its end, or floods it.
-            let closed = (&self.channel).take(MAX_BODY_LEN as u64).read_to_end(&mut unparsed).is_ok();
+            let closed =
+                (&self.channel).take(MAX_BODY_LEN as u64).read_to_end(&mut unparsed).is_ok();
             while let Some((body, rest)) = take(&unparsed) {
                 let (reply, used) = (parse_reply(body), unparsed.len() - rest.len());
                 unparsed.drain(..used);

@@ -1,0 +1,90 @@
+//! Making a bare kernel look like the outer host.
+
+use std::fs::{self, File, Permissions};
+use std::io;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, symlink};
+use std::path::Path;
+
+use offshoot_agent::early::{self, NEW_ROOT, doing};
+use offshoot_emulate_init::{CARRIED, CARRIED_PATH, Job, Source};
+use rustix::fs::inotify;
+use rustix::mount::{MountFlags, mount_bind};
+use rustix::process::{Resource, Rlimit, setrlimit};
+use rustix::thread::{sched_getaffinity, sched_setaffinity};
+use rustix::time::{ClockId, clock_settime};
+
+const SCRATCH_DISK: &str = "/dev/vda";
+const KEPT_DISK: &str = "/dev/vdb";
+/// As systemd sets it.
+const OPEN_FILES: Rlimit = Rlimit { current: Some(1024), maximum: Some(512 << 10) };
+
+/// Loads the drivers, and opens the port that leads out.
+pub fn open_wire() -> io::Result<File> {
+    // QEMU rewrites CPU 0's virtualization flags from other threads without a lock, which crashes
+    // a host that runs a guest there. Every process inherits this.
+    let mut cpus = sched_getaffinity(None)?;
+    cpus.unset(0);
+    sched_setaffinity(None, &cpus).map_err(doing("keep off CPU 0"))?;
+    early::load_drivers()?;
+
+    // The driver adds the port in the background.
+    let watch = inotify::init(inotify::CreateFlags::CLOEXEC)?;
+    inotify::add_watch(&watch, "/dev", inotify::WatchFlags::CREATE)?;
+    loop {
+        let mut devices = fs::read_dir("/dev")?.flatten();
+        if let Some(port) = devices.find(|d| d.file_name().as_encoded_bytes().starts_with(b"vport"))
+        {
+            return File::options()
+                .read(true)
+                .write(true)
+                .open(port.path())
+                .map_err(doing("open the wire"));
+        }
+        rustix::io::read(&watch, &mut [0; 4096])?;
+    }
+}
+
+pub fn enter(job: &Job) -> io::Result<()> {
+    clock_settime(ClockId::Realtime, job.since_epoch.try_into().map_err(io::Error::other)?)?;
+    let carried = File::open(Path::new("/").join(CARRIED)).ok();
+    early::mount(SCRATCH_DISK, NEW_ROOT, "ext4", MountFlags::NOATIME, c"discard")?;
+    early::switch_root()?;
+    for dir in ["/tmp", "/var/tmp"] {
+        fs::create_dir_all(dir)?;
+        fs::set_permissions(dir, Permissions::from_mode(0o1777))?;
+    }
+
+    for (number, (at, source)) in job.mounts.iter().enumerate() {
+        match source {
+            Source::Share { tag, writable } => {
+                let flags = if *writable { MountFlags::empty() } else { MountFlags::RDONLY };
+                early::mount(tag, at, "virtiofs", flags, c"")?;
+            }
+            Source::Disk => early::mount(KEPT_DISK, at, "ext4", MountFlags::NOATIME, c"discard")?,
+            Source::Scratch => {
+                let empty = format!("/.scratch/{number}");
+                fs::create_dir_all(&empty)?;
+                fs::create_dir_all(at)
+                    .and_then(|()| Ok(mount_bind(&empty, at)?))
+                    .map_err(doing(format_args!("mount {}", at.display())))?;
+            }
+        }
+    }
+    for (path, target) in &job.links {
+        // A link that lies in a share is already there.
+        let _ = fs::create_dir_all(Path::new(path).parent().unwrap_or(Path::new("/")));
+        let _ = symlink(target, path);
+    }
+    if let Some(mut program) = carried {
+        io::copy(
+            &mut program,
+            &mut File::options().write(true).create_new(true).mode(0o755).open(CARRIED_PATH)?,
+        )?;
+    }
+
+    // Polling for a guest's wake-up only takes time from the other emulated CPUs.
+    fs::write("/sys/module/kvm/parameters/halt_poll_ns", "0")?;
+    fs::set_permissions("/dev/kvm", Permissions::from_mode(0o666))?;
+    rustix::system::sethostname(b"offshoot-emulated")?;
+    Ok(setrlimit(Resource::Nofile, OPEN_FILES)?)
+}

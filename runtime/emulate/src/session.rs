@@ -1,0 +1,107 @@
+//! The outer side of a running emulated host: streams, connections, signals and its end.
+
+use std::fs::File;
+use std::io;
+use std::net::TcpListener;
+use std::sync::{Arc, mpsc};
+use std::thread;
+use std::time::Duration;
+
+use offshoot_emulate_init::{Control, Job, STDERR, STDIN, STDOUT, Wire};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+
+use crate::error::{Context, EmulateError};
+use crate::qemu::Qemu;
+
+const BOOT_LIMIT: Duration = Duration::from_secs(180);
+/// How long the command gets to end after a signal. A daemon may have a snapshot to finish.
+const COMMAND_GRACE: Duration = Duration::from_secs(5);
+const DAEMON_GRACE: Duration = Duration::from_secs(120);
+/// A shell's status for death by a signal is this and the signal's number.
+const SIGNALLED: u8 = 128;
+
+enum Event {
+    Control(Control),
+    Signal(i32),
+    WireBroke,
+}
+
+pub fn catch_signals() -> Result<Signals, EmulateError> {
+    // In the background of a terminal, reading stdin then fails and does not stop the process.
+    // SAFETY: ignoring a signal runs no code of ours.
+    unsafe { libc::signal(libc::SIGTTIN, libc::SIG_IGN) };
+    Signals::new([SIGINT, SIGTERM, SIGHUP]).doing("catch signals")
+}
+
+/// The first signal goes to the command. A second, or one during the boot, ends the host at once.
+pub fn run(
+    mut qemu: Qemu,
+    wire: File,
+    mut job: Job,
+    listener: Option<TcpListener>,
+    mut signals: Signals,
+    booted: &dyn Fn(),
+) -> Result<u8, EmulateError> {
+    let wire = Wire::new(wire);
+    let (sender, events) = mpsc::channel();
+    let (controls, reader) = (sender.clone(), Arc::clone(&wire));
+    thread::spawn(move || {
+        while let Ok(control) = reader.next_control() {
+            let _ = controls.send(Event::Control(control));
+        }
+        controls.send(Event::WireBroke)
+    });
+    thread::spawn(move || {
+        signals.forever().try_for_each(|signal| sender.send(Event::Signal(signal)))
+    });
+
+    match events.recv_timeout(BOOT_LIMIT) {
+        Ok(Event::Control(Control::Booted)) => booted(),
+        Ok(Event::Signal(signal)) => return Ok(SIGNALLED + signal as u8),
+        _ => return Err(qemu.failure("it did not boot")),
+    }
+    let (stdout, stderr) = (wire.expect(STDOUT), wire.expect(STDERR));
+    let outputs = [
+        thread::spawn(move || stdout.drain_to(io::stdout())),
+        thread::spawn(move || stderr.drain_to(io::stderr())),
+    ];
+    let grace = if job.serves { DAEMON_GRACE } else { COMMAND_GRACE };
+    job.since_epoch = crate::now();
+    wire.send(Control::Job(job));
+    let feeder = Arc::clone(&wire);
+    thread::spawn(move || match listener {
+        Some(listener) => relay(&listener, &feeder),
+        None => feeder.pour(STDIN, io::stdin()),
+    });
+
+    let mut event = events.recv().unwrap_or(Event::WireBroke);
+    if let Event::Signal(signal) = event {
+        // From another thread, since a host that hangs would block the write.
+        thread::spawn(move || wire.send(Control::Signal(signal)));
+        event = events.recv_timeout(grace).unwrap_or(event);
+    }
+    match event {
+        Event::Control(Control::Ended(Ok(status))) => {
+            drop(qemu);
+            outputs.into_iter().for_each(|output| drop(output.join()));
+            Ok(status)
+        }
+        Event::Control(Control::Ended(Err(reason))) => Err(qemu.failure(&reason)),
+        Event::Signal(signal) => Ok(SIGNALLED + signal as u8),
+        Event::Control(_) | Event::WireBroke => Err(qemu.failure("it stopped unexpectedly")),
+    }
+}
+
+fn relay(listener: &TcpListener, wire: &Arc<Wire>) {
+    for (stream, connection) in (STDERR + 1..).zip(listener.incoming()) {
+        if connection.is_err() {
+            // Descriptors have run out. Spinning would not bring them back.
+            thread::sleep(Duration::from_millis(50));
+            continue;
+        }
+        let inflow = wire.expect(stream);
+        wire.send(Control::Connect(stream));
+        inflow.join(connection);
+    }
+}

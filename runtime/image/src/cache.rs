@@ -1,0 +1,97 @@
+//! Downloads and built roots. Any of it may be deleted while nothing uses it.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use xxhash_rust::xxh64::xxh64;
+
+use crate::ImageError;
+
+/// A folder of entries that are each made once, and appear whole or not at all.
+#[derive(Debug, Clone)]
+pub struct Cache {
+    dir: PathBuf,
+    online: bool,
+}
+
+impl Cache {
+    pub fn new(dir: PathBuf) -> Self {
+        Self { dir, online: true }
+    }
+
+    /// The same cache where nothing can be fetched, so that a missing entry is named at once.
+    pub fn offline(self) -> Self {
+        Self { online: false, ..self }
+    }
+
+    pub fn dir(&self) -> &Path {
+        &self.dir
+    }
+
+    /// The entry that is made from `inputs`. If it is missing, `make` fills the first folder that it
+    /// is given, and may use the second for files that are not kept.
+    pub(crate) fn entry(
+        &self,
+        kind: &str,
+        inputs: impl std::fmt::Debug,
+        make: impl FnOnce(&Path, &Path) -> Result<(), ImageError>,
+    ) -> Result<PathBuf, ImageError> {
+        let key = xxh64(format!("{inputs:?}").as_bytes(), 0);
+        let entry = self.dir.join(format!("{kind}-{key:016x}"));
+        if entry.exists() {
+            return Ok(entry);
+        }
+        if !self.online {
+            return Err(ImageError::Offline(entry));
+        }
+        fs::create_dir_all(&self.dir).map_err(ImageError::io("create", &self.dir))?;
+        let lock = self.dir.join(format!("{kind}.lock"));
+        let lock = File::create(&lock)
+            .and_then(|file| file.lock().map(|()| file))
+            .map_err(ImageError::io("lock", &lock))?;
+        if entry.exists() {
+            return Ok(entry);
+        }
+
+        // Under the lock, whatever is here was left by a run that was killed.
+        let partial = self.dir.join(format!("{kind}.partial"));
+        let _ = fs::remove_dir_all(&partial);
+        let (made, scratch) = (partial.join("entry"), partial.join("scratch"));
+        let result = [&made, &scratch]
+            .into_iter()
+            .try_for_each(|dir| fs::create_dir_all(dir).map_err(ImageError::io("create", dir)))
+            .and_then(|()| make(&made, &scratch))
+            .and_then(|()| {
+                let _ = fs::remove_dir_all(&scratch);
+                rustix::fs::syncfs(&lock).map_err(ImageError::io("sync", &made))?;
+                fs::rename(&made, &entry).map_err(ImageError::io("create", &entry))
+            });
+        let _ = fs::remove_dir_all(&partial);
+        result.map(|()| entry)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_entry_is_made_once_and_a_failure_leaves_none() {
+        let dir = tempfile::tempdir().unwrap();
+        let cache = Cache::new(dir.path().into());
+        let fail = |made: &Path, _: &Path| {
+            fs::write(made.join("half"), "").unwrap();
+            Err(ImageError::Kernel("broken".into()))
+        };
+
+        assert!(cache.entry("root", 1, fail).is_err());
+        assert!(matches!(
+            cache.clone().offline().entry("root", 1, fail),
+            Err(ImageError::Offline(_))
+        ));
+        let entry = cache.entry("root", 1, |_, _| Ok(())).unwrap();
+
+        assert_eq!(fs::read_dir(&entry).unwrap().count(), 0);
+        assert_eq!(cache.entry("root", 1, fail).unwrap(), entry);
+    }
+}

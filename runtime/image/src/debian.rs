@@ -1,0 +1,102 @@
+//! Getting Debian's packages with mmdebstrap, which knows the mirror and checks the signatures.
+
+use std::env;
+use std::fs::{self, File};
+use std::path::Path;
+use std::process::Command;
+
+use rustix::process::geteuid;
+use rustix::thread::{CapabilitySet, capabilities};
+
+use crate::ImageError;
+use crate::tools::run;
+
+const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
+const INSTALL: &str =
+    "apt-get update && apt-get install -y mmdebstrap debian-archive-keyring uidmap gpg";
+
+/// Something that building an image needs and this host does not have.
+#[derive(Debug, Clone)]
+pub struct Lack {
+    pub problem: String,
+    /// One shell command.
+    pub fix: String,
+}
+
+/// All that stands in the way of building a root.
+pub fn lacks() -> Vec<Lack> {
+    missing_tool().into_iter().chain(missing_ids()).collect()
+}
+
+fn missing_tool() -> Option<Lack> {
+    let on_path = |name: &str| {
+        env::split_paths(&env::var_os("PATH").unwrap_or_default())
+            .any(|dir| dir.join(name).is_file())
+    };
+    let root = geteuid().is_root();
+    let needed = [
+        ("mmdebstrap", on_path("mmdebstrap")),
+        ("Debian's archive keyring", Path::new(KEYRING).exists()),
+        ("newuidmap", root || on_path("newuidmap")),
+    ];
+    let (name, _) = needed.into_iter().find(|(_, found)| !found)?;
+    let fix = if root { INSTALL.into() } else { INSTALL.replace("apt-get", "sudo apt-get") };
+    Some(Lack { problem: format!("{name} is not installed"), fix })
+}
+
+/// Packages own files as many users, so an ordinary one needs a range of ids to stand for them.
+fn missing_ids() -> Option<Lack> {
+    let uid = geteuid().as_raw().to_string();
+    let read = |path| fs::read_to_string(path).unwrap_or_default();
+    let (passwd, ranges) = (read("/etc/passwd"), read("/etc/subuid"));
+    let entry = passwd.lines().find(|line| line.split(':').nth(2) == Some(&uid));
+    let name =
+        entry.and_then(|line| line.split(':').next()).map(String::from).or(env::var("USER").ok());
+    let name = name.unwrap_or(uid.clone());
+
+    let ranges: Vec<Vec<_>> = ranges.lines().map(|line| line.split(':').collect()).collect();
+    if geteuid().is_root() || ranges.iter().any(|range| range[0] == name || range[0] == uid) {
+        return None;
+    }
+    let end = |range: &Vec<&str>| range.iter().skip(1).filter_map(|n| n.parse::<u64>().ok()).sum();
+    let first = ranges.iter().map(end).fold(100_000, u64::max);
+    let ids = format!("{first}-{}", first + 65_535);
+    Some(Lack {
+        problem: format!("the user {name} has no subordinate ids"),
+        fix: format!("sudo usermod --add-subuids {ids} --add-subgids {ids} {name}"),
+    })
+}
+
+fn mmdebstrap<S: AsRef<str>>(options: &[&str], suite: &str, packages: &[S]) -> Command {
+    let mut command = Command::new("mmdebstrap");
+    command.arg("--architectures=amd64").args(options);
+    command.args(packages.iter().map(|package| format!("--include={}", package.as_ref())));
+    command.arg(suite);
+    command
+}
+
+/// Unpacks packages and their dependencies into `dir`. None of their scripts runs.
+pub(crate) fn extract(suite: &str, packages: &[&str], dir: &Path) -> Result<(), ImageError> {
+    missing_tool().map_or(Ok(()), |lack| Err(ImageError::Lacks(lack)))?;
+    // The check that is skipped warns of scripts that would write to the host.
+    let options =
+        ["--mode=chrootless", "--variant=extract", "--skip=check/chrootless", "--format=directory"];
+    run("mmdebstrap", mmdebstrap(&options, suite, packages).arg(dir))
+}
+
+/// Installs a minimal system and `packages`, in namespaces, and writes it as a tar.
+pub(crate) fn install(suite: &str, packages: &[String], tar: File) -> Result<(), ImageError> {
+    lacks().into_iter().next().map_or(Ok(()), |lack| Err(ImageError::Lacks(lack)))?;
+    // Root in a container may make no namespace, and has that container around it instead.
+    let may_unshare =
+        capabilities(None).is_ok_and(|sets| sets.effective.contains(CapabilitySet::SYS_ADMIN));
+    let options = [
+        if geteuid().is_root() && !may_unshare { "--mode=root" } else { "--mode=unshare" },
+        "--variant=minbase",
+        "--format=tar",
+        "--skip=output/dev",
+        // mmdebstrap copies these two from the host.
+        r#"--customize-hook=rm -f "$1/etc/resolv.conf" "$1/etc/hostname""#,
+    ];
+    run("mmdebstrap", mmdebstrap(&options, suite, packages).arg("-").stdout(tar))
+}

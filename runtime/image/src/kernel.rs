@@ -1,0 +1,131 @@
+//! Debian's cloud kernel as an ELF, with the modules that guests and the emulated host load.
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::io::{self, BufReader};
+use std::path::{Path, PathBuf};
+
+use crate::{Cache, ImageError, Progress, debian, initramfs};
+
+const SUITE: &str = "bookworm";
+const PACKAGE: &str = "linux-image-6.12-cloud-amd64";
+
+/// What the kernel is booted as.
+#[derive(Debug, Clone, Copy)]
+pub enum Role {
+    Guest,
+    EmulatedHost,
+}
+
+impl Role {
+    const ALL: [Self; 2] = [Self::Guest, Self::EmulatedHost];
+
+    fn folder(self) -> &'static str {
+        match self {
+            Self::Guest => "guest",
+            Self::EmulatedHost => "emulated-host",
+        }
+    }
+
+    fn modules(self) -> &'static [&'static str] {
+        match self {
+            Self::Guest => &["virtio_mmio", "virtio_blk", "vmw_vsock_virtio_transport"],
+            Self::EmulatedHost => &["virtio_blk", "kvm_amd"],
+        }
+    }
+}
+
+pub struct Kernel {
+    dir: PathBuf,
+}
+
+impl Kernel {
+    pub fn fetch(cache: &Cache, progress: Progress) -> Result<Self, ImageError> {
+        let dir = cache.entry(
+            "kernel",
+            (SUITE, PACKAGE, Role::ALL.map(Role::modules)),
+            |entry, scratch| {
+                progress("Fetching the Linux kernel from Debian");
+                debian::extract(SUITE, &[PACKAGE], scratch)?;
+                unpack(scratch, entry).map_err(|error| ImageError::Kernel(error.to_string()))
+            },
+        )?;
+        Ok(Self { dir })
+    }
+
+    pub fn elf(&self) -> PathBuf {
+        self.dir.join("vmlinux")
+    }
+
+    /// An archive of the role's modules and of `programs`, one of which is called `init`.
+    pub fn initramfs(&self, role: Role, programs: &[(&str, &[u8])]) -> Result<File, ImageError> {
+        let modules = self.dir.join(role.folder());
+        initramfs::write(&modules, programs)
+            .map_err(ImageError::io("make an initramfs from", &modules))
+    }
+}
+
+fn unpack(package: &Path, entry: &Path) -> io::Result<()> {
+    let mut files = HashMap::new();
+    index(package, &mut files)?;
+    let image = files.iter().find(|(name, _)| name.starts_with("vmlinuz_"));
+    let image = fs::read(image.ok_or_else(|| io::Error::other("it has no vmlinuz"))?.1)?;
+    let payload = payload(&image).ok_or_else(|| io::Error::other("its vmlinuz is no bzImage"))?;
+    let mut elf = ruzstd::decoding::StreamingDecoder::new(payload).map_err(io::Error::other)?;
+    io::copy(&mut elf, &mut File::create(entry.join("vmlinux"))?)?;
+
+    for role in Role::ALL {
+        let dir = entry.join(role.folder());
+        fs::create_dir(&dir)?;
+        let mut placed = Vec::new();
+        role.modules().iter().try_for_each(|name| place_module(name, &files, &dir, &mut placed))?;
+    }
+    Ok(())
+}
+
+/// Finds every file by its name. The kernel takes `-` and `_` in a module's name as the same.
+fn index(dir: &Path, files: &mut HashMap<String, PathBuf>) -> io::Result<()> {
+    for entry in fs::read_dir(dir)? {
+        let entry = entry?;
+        if entry.file_type()?.is_dir() {
+            index(&entry.path(), files)?;
+        } else if entry.file_type()?.is_file() {
+            files.insert(entry.file_name().to_string_lossy().replace('-', "_"), entry.path());
+        }
+    }
+    Ok(())
+}
+
+/// The compressed ELF in a bzImage, by the fields of its setup header.
+fn payload(image: &[u8]) -> Option<&[u8]> {
+    const SETUP_SECTORS: usize = 0x1F1;
+    const PAYLOAD_OFFSET: usize = 0x248;
+    let offset = u32::from_le_bytes(*image.get(PAYLOAD_OFFSET..)?.first_chunk()?);
+    image.get((usize::from(image[SETUP_SECTORS]) + 1) * 512 + offset as usize..)
+}
+
+/// Writes a module after all that it depends on, numbered in that order.
+fn place_module(
+    name: &str,
+    files: &HashMap<String, PathBuf>,
+    dir: &Path,
+    placed: &mut Vec<String>,
+) -> io::Result<()> {
+    let name = name.replace('-', "_");
+    if placed.contains(&name) {
+        return Ok(());
+    }
+    let path = files.get(&format!("{name}.ko.xz"));
+    let path = path.ok_or_else(|| io::Error::other(format!("it has no module {name}")))?;
+    let mut module = Vec::new();
+    lzma_rs::xz_decompress(&mut BufReader::new(File::open(path)?), &mut module)
+        .map_err(io::Error::other)?;
+
+    let depends = module.split(|&byte| byte == 0).find_map(|text| text.strip_prefix(b"depends="));
+    for needed in String::from_utf8_lossy(depends.unwrap_or_default()).split_terminator(',') {
+        place_module(needed, files, dir, placed)?;
+    }
+    fs::write(dir.join(format!("{:02}-{name}.ko", placed.len())), module)?;
+    placed.push(name);
+    Ok(())
+}

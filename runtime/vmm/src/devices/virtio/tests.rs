@@ -1,0 +1,113 @@
+//! The devices against drivers that break the rules.
+
+use std::io::Read;
+use std::os::unix::net::UnixStream;
+
+use offshoot_store::{PrivateDisk, View};
+use virtio_queue::desc::{RawDescriptor, split::Descriptor};
+use virtio_queue::mock::MockSplitQueue;
+use vm_memory::{Bytes, GuestAddress};
+use zerocopy::IntoBytes;
+
+use super::block::Block;
+use super::vsock::Vsock;
+use super::vsock::packet::{self, Header};
+use super::*;
+
+const NEXT: u16 = 1;
+const WRITABLE: u16 = 2;
+const HEADER: u64 = 0x10_0000;
+const DATA: u64 = 0x11_0000;
+const STATUS: u64 = 0x20_0000;
+
+fn ram() -> GuestMemoryMmap {
+    GuestMemoryMmap::from_ranges(&[(GuestAddress(0), 4 << 20)]).unwrap()
+}
+
+/// A queue at `at` that holds one chain of (address, length, flags).
+fn queue_with(ram: &GuestMemoryMmap, at: u64, parts: &[(u64, u32, u16)]) -> Queue {
+    ram.write_slice(&[0; 4096], GuestAddress(at)).unwrap();
+    let mock = MockSplitQueue::create(ram, GuestAddress(at), 16);
+    let link = |(next, &(address, len, flags))| Descriptor::new(address, len, flags, next).into();
+    let descriptors: Vec<RawDescriptor> = (1..).zip(parts).map(link).collect();
+    mock.add_desc_chains(&descriptors, 0).unwrap();
+    mock.create_queue().unwrap()
+}
+
+fn block_status(kind: u32, sector: u64, data: (u64, u32, u16)) -> u8 {
+    let ram = ram();
+    ram.write_obj([u64::from(kind), sector], GuestAddress(HEADER)).unwrap();
+    ram.write_obj(0xEEu8, GuestAddress(STATUS)).unwrap();
+    let queue = queue_with(&ram, 0, &[(HEADER, 16, NEXT), data, (STATUS, 1, WRITABLE)]);
+    let mut block = Block::new(PrivateDisk::new(View::zeros(2), tempfile::tempfile().unwrap()));
+    let mut queues = [queue];
+    assert_eq!(block.work(&mut queues, &ram), Progress::Idle);
+    assert_eq!(queues[0].next_used(), 1);
+    ram.read_obj(GuestAddress(STATUS)).unwrap()
+}
+
+#[test]
+fn block_requests_outside_the_disk_or_the_ram_fail_alone() {
+    assert_eq!(block_status(1, 15, (DATA, 512, NEXT)), 0);
+    assert_eq!(block_status(1, 16, (DATA, 512, NEXT)), 1);
+    assert_eq!(block_status(1, u64::MAX, (DATA, 512, NEXT)), 1);
+    assert_eq!(block_status(0, 0, (DATA, 1 << 20, NEXT | WRITABLE)), 1);
+    assert_eq!(block_status(99, 0, (DATA, 512, NEXT)), 2);
+    assert_eq!(block_status(0, 0, (u64::MAX - 9, 512, NEXT | WRITABLE)), 0xEE);
+}
+
+/// Gives the device one packet, and room for one. Returns the operation that it sent, or 0.
+fn exchange(vsock: &mut Vsock, op: u16, len: u32) -> u16 {
+    let ram = ram();
+    let header = Header {
+        src_cid: packet::GUEST_CID,
+        dst_cid: packet::HOST_CID,
+        len,
+        buf_alloc: 4096,
+        ..Header::to_guest((7, 1 << 16), op)
+    };
+    ram.write_slice(header.as_bytes(), GuestAddress(HEADER)).unwrap();
+    let from_guest: &[_] = if op == 0 { &[] } else { &[(HEADER, 44, NEXT), (DATA, 64 << 10, 0)] };
+    let mut queues =
+        [queue_with(&ram, 0, &[(STATUS, 4096, WRITABLE)]), queue_with(&ram, 0x8000, from_guest)];
+    vsock.work(&mut queues, &ram);
+    ram.read_obj(GuestAddress(STATUS + 30)).unwrap()
+}
+
+fn connected() -> (Vsock, UnixStream) {
+    let (ours, theirs) = UnixStream::pair().unwrap();
+    let mut vsock = Vsock::new().unwrap();
+    vsock.connect(7, theirs);
+    assert_eq!(exchange(&mut vsock, 0, 0), packet::REQUEST);
+    assert_eq!(exchange(&mut vsock, packet::RESPONSE, 0), 0);
+    (vsock, ours)
+}
+
+#[test]
+fn a_guest_that_ignores_its_credit_is_reset() {
+    let (mut vsock, mut stream) = connected();
+
+    let sent = (1..100).find(|_| exchange(&mut vsock, packet::DATA, 64 << 10) == packet::RESET);
+
+    let received = stream.read_to_end(&mut Vec::new()).unwrap();
+    assert!(sent.unwrap() * (64 << 10) <= received + (384 << 10));
+}
+
+#[test]
+fn a_packet_shorter_than_it_claims_is_reset() {
+    assert_eq!(exchange(&mut connected().0, packet::DATA, 65 << 10), packet::RESET);
+    assert_eq!(exchange(&mut connected().0, packet::DATA, u32::MAX), packet::RESET);
+}
+
+#[test]
+fn a_child_resets_its_sources_connections_before_it_opens_its_own() {
+    let (source, _stream) = connected();
+    let (_ours, theirs) = UnixStream::pair().unwrap();
+    let mut child = Vsock::new().unwrap();
+    child.restore(source.save());
+    child.connect(7, theirs);
+
+    assert_eq!(exchange(&mut child, 0, 0), packet::RESET);
+    assert_eq!(exchange(&mut child, 0, 0), packet::REQUEST);
+    assert_eq!(exchange(&mut child, packet::DATA, 1), packet::RESET);
+}

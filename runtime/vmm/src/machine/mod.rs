@@ -1,0 +1,130 @@
+//! A running machine: booting one, restoring one, and saving one.
+
+mod acpi;
+mod boot;
+pub mod layout;
+mod ram;
+mod state;
+
+use std::fs::File;
+use std::mem::ManuallyDrop;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use kvm_ioctls::{VcpuFd, VmFd};
+use offshoot_store::PrivateDisk;
+use vmm_sys_util::eventfd::EventFd;
+
+pub use self::boot::Boot;
+pub use self::ram::Ram;
+use self::state::{ChipsState, MachineState};
+use crate::MAX_VCPUS;
+use crate::devices::Devices;
+use crate::error::{Context, Result, VmmError};
+use crate::host::Host;
+use crate::protocol::Started;
+use crate::vcpu::{CpusState, Vcpus, clock, cpuid};
+
+/// What every machine is made from.
+pub struct Parts {
+    pub host: Host,
+    pub ram: Ram,
+    pub disk: PrivateDisk,
+    pub console: File,
+}
+
+pub struct Machine {
+    host: Host,
+    vm: Arc<VmFd>,
+    /// The vCPU threads use it until the process ends.
+    ram: ManuallyDrop<Ram>,
+    devices: Arc<Devices>,
+    vcpus: Vcpus,
+}
+
+/// A machine whose vCPUs have not run yet.
+struct Assembled {
+    host: Host,
+    vm: Arc<VmFd>,
+    ram: ManuallyDrop<Ram>,
+    devices: Devices,
+    vcpus: Vec<VcpuFd>,
+}
+
+impl Assembled {
+    fn new(Parts { host, ram, disk, console }: Parts, vcpus: usize) -> Result<Self> {
+        if !(1..=MAX_VCPUS.into()).contains(&vcpus) {
+            return Err(VmmError::Incompatible(format!("a guest cannot have {vcpus} vCPUs")));
+        }
+        let ram = ManuallyDrop::new(ram);
+        let vm = Arc::new(host.kvm.create_vm().doing("create the VM")?);
+        // Memory slots go in before the irqchip. After it, each waits milliseconds for SRCU.
+        ram.register(&vm)?;
+        vm.set_tss_address(layout::KVM_TSS).doing("place the TSS")?;
+        let devices = Devices::new(&vm, ram.guest(), disk, console)?;
+        vm.create_irq_chip().doing("create the irqchip")?;
+        let vcpus = (0..vcpus as u64).map(|id| vm.create_vcpu(id).doing("create a vCPU"));
+        Ok(Self { vcpus: vcpus.collect::<Result<_>>()?, host, vm, ram, devices })
+    }
+
+    fn run(self) -> Result<(Machine, Started)> {
+        let Self { host, vm, ram, devices, vcpus } = self;
+        let started = clock::read(&vcpus[0])?;
+        let devices = Arc::new(devices);
+        let vcpus = Vcpus::start(vcpus, &devices)?;
+        Ok((Machine { host, vm, ram, devices, vcpus }, started))
+    }
+}
+
+impl Machine {
+    pub fn boot(parts: Parts, boot: Boot) -> Result<(Self, Started)> {
+        let machine = Assembled::new(parts, boot.vcpus.into())?;
+        for (id, vcpu) in (0..).zip(&machine.vcpus) {
+            vcpu.set_cpuid2(&cpuid::of_vcpu(&machine.host.cpuid, id)).doing("set CPUID")?;
+            crate::vcpu::msr::set_up_for_boot(vcpu)?;
+        }
+        boot.load(&machine.ram, &machine.vcpus[0])?;
+        machine.run()
+    }
+
+    pub fn restore(parts: Parts, saved: &[u8]) -> Result<(Self, Started)> {
+        let state = MachineState::decode(saved)?;
+        let machine = Assembled::new(parts, state.cpus.count())?;
+        state.cpus.restore(&machine.host, &machine.vcpus)?;
+        state.chips.restore(&machine.vm)?;
+        // Last, because a device may raise an interrupt.
+        machine.devices.restore(state.devices)?;
+        machine.run()
+    }
+
+    /// Pauses the guest, saves it, calls `in_pause` and resumes. Gives the state and the pause.
+    pub fn capture(
+        &self,
+        in_pause: impl FnOnce(&Ram) -> Result<()>,
+    ) -> Result<(Vec<u8>, Duration)> {
+        let asked = Instant::now();
+        let paused = self.vcpus.pause()?;
+        let state = MachineState {
+            cpus: CpusState::save(&self.host, paused.vcpus())?,
+            chips: ChipsState::save(&self.vm)?,
+            devices: self.devices.save()?,
+        };
+        in_pause(&self.ram)?;
+        let pause = asked.elapsed();
+        drop(paused);
+        Ok((state.encode()?, pause))
+    }
+
+    pub fn devices(&self) -> &Devices {
+        &self.devices
+    }
+
+    /// Readable once the guest has ended.
+    pub fn stop_event(&self) -> &EventFd {
+        self.vcpus.stop_event()
+    }
+
+    pub fn stop_reason(&self) -> Option<String> {
+        self.vcpus.stop_reason()
+    }
+}

@@ -1,0 +1,66 @@
+//! The whole machine but for its RAM and disk, as it is stored in a snapshot.
+//!
+//! The encoding is positional. A change to any type in it needs a new version, and code that still
+//! reads the old ones.
+
+use kvm_bindings::{
+    KVM_IRQCHIP_IOAPIC, KVM_IRQCHIP_PIC_MASTER, KVM_IRQCHIP_PIC_SLAVE, kvm_clock_data, kvm_irqchip,
+};
+use kvm_ioctls::VmFd;
+use serde::{Deserialize, Serialize};
+
+use crate::devices::DevicesState;
+use crate::error::{Context, Result, VmmError};
+use crate::vcpu::CpusState;
+
+const VERSION: u8 = 1;
+
+#[derive(Serialize, Deserialize)]
+pub struct MachineState {
+    pub cpus: CpusState,
+    pub chips: ChipsState,
+    pub devices: DevicesState,
+}
+
+impl MachineState {
+    pub fn encode(&self) -> Result<Vec<u8>> {
+        postcard::to_extend(self, vec![VERSION]).doing("encode the machine's state")
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self> {
+        match bytes.split_first() {
+            Some((&VERSION, body)) => {
+                postcard::from_bytes(body).doing("decode the machine's state")
+            }
+            Some((version, _)) => Err(VmmError::Incompatible(format!(
+                "the machine's state has version {version}, and this release reads {VERSION}"
+            ))),
+            None => Err("it is empty").doing("decode the machine's state"),
+        }
+    }
+}
+
+/// What KVM emulates for the VM as a whole.
+#[derive(Serialize, Deserialize)]
+pub struct ChipsState {
+    interrupt_controllers: [kvm_irqchip; 3],
+    clock_ns: u64,
+}
+
+impl ChipsState {
+    pub fn save(vm: &VmFd) -> Result<Self> {
+        let mut chips = [KVM_IRQCHIP_PIC_MASTER, KVM_IRQCHIP_PIC_SLAVE, KVM_IRQCHIP_IOAPIC]
+            .map(|chip_id| kvm_irqchip { chip_id, ..Default::default() });
+        chips.iter_mut().try_for_each(|chip| vm.get_irqchip(chip)).doing("save the irqchip")?;
+        let clock_ns = vm.get_clock().doing("save the clock")?.clock;
+        Ok(Self { interrupt_controllers: chips, clock_ns })
+    }
+
+    pub fn restore(&self, vm: &VmFd) -> Result<()> {
+        let chips = &self.interrupt_controllers;
+        chips.iter().try_for_each(|chip| vm.set_irqchip(chip)).doing("restore the irqchip")?;
+        // With no flags, the clock goes on from where it stopped: monotonic time does not leap.
+        let clock = kvm_clock_data { clock: self.clock_ns, ..Default::default() };
+        vm.set_clock(&clock).doing("restore the clock")
+    }
+}

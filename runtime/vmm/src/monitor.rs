@@ -1,0 +1,193 @@
+//! The main thread of a VMM process: it starts the machine, then serves its devices and its owner.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
+
+use event_manager::{EventManager, EventOps, EventSet, Events, MutEventSubscriber, SubscriberOps};
+use offshoot_store::{Frozen, PrivateDisk};
+use rustix::process::{PidfdFlags, getpid, pidfd_open};
+use serde::Serialize;
+use vmm_sys_util::timerfd::TimerFd;
+
+use crate::devices::virtio::Progress;
+use crate::error::{Context, Result};
+use crate::host::Host;
+use crate::machine::{Boot, Machine, Parts, Ram};
+use crate::protocol::{Captured, Event, Hello, Origin, Request, Start, Started};
+use crate::twin::Job;
+use crate::wire::{self, Attached, Received};
+
+/// How often a write that found the host's disk full is tried again.
+const FULL_DISK_PERIOD: Duration = Duration::from_millis(200);
+
+const CONTROL: u32 = 0;
+const STOPPED: u32 = 1;
+const BLOCK: u32 = 2;
+const VSOCK: u32 = 3;
+
+/// Runs one guest. The process ends with the guest, or when the owner's socket closes.
+pub fn run(host: Result<Host>, control: UnixStream) -> ! {
+    let started = greet(&control).and_then(|()| start(host?, &control));
+    let answer = started.as_ref().map(|(_, clock)| *clock).map_err(ToString::to_string);
+    if send(&control, &answer).is_ok()
+        && let Ok((machine, _)) = started
+    {
+        let Err(error) = serve(machine, control);
+        eprintln!("offshoot-vmm: {error}");
+    }
+    exit()
+}
+
+fn exit() -> ! {
+    // SAFETY: ends the process without running destructors under the feet of the vCPU threads.
+    unsafe { libc::_exit(0) }
+}
+
+fn send(control: &UnixStream, message: &impl Serialize) -> io::Result<()> {
+    wire::send(control, message, &Attached::default())
+}
+
+fn greet(control: &UnixStream) -> Result<()> {
+    let mut fds = Attached::default();
+    let pidfd = fds.add(pidfd_open(getpid(), PidfdFlags::empty()).doing("open a pidfd")?);
+    wire::send(control, &Hello { pid: std::process::id(), pidfd }, &fds).doing("greet the owner")
+}
+
+fn start(host: Host, control: &UnixStream) -> Result<(Machine, Started)> {
+    const TAKE: &str = "take the guest's files";
+    let (start, mut fds) = wire::receive::<Start>(control).doing("read the start request")?;
+    let disk = fds.view(start.disk).doing(TAKE)?;
+    let parts = Parts {
+        ram: Ram::map(&fds.view(start.memory).doing(TAKE)?)?,
+        disk: PrivateDisk::new(disk, fds.take(start.private_disk).doing(TAKE)?),
+        console: fds.take(start.console).doing(TAKE)?,
+        host,
+    };
+    match start.origin {
+        Origin::Restore(saved) => Machine::restore(parts, &saved),
+        Origin::Boot { kernel, initramfs, cmdline, vcpus } => {
+            let (kernel, initramfs) =
+                (fds.take(kernel).doing(TAKE)?, fds.take(initramfs).doing(TAKE)?);
+            Machine::boot(parts, Boot { kernel, initramfs, cmdline, vcpus })
+        }
+    }
+}
+
+fn serve(machine: Machine, control: UnixStream) -> Result<std::convert::Infallible> {
+    let mut events = EventManager::new().doing("create the event loop")?;
+    let full_disk = None;
+    events.add_subscriber(Monitor { machine, control, full_disk });
+    loop {
+        events.run().doing("wait for events")?;
+    }
+}
+
+struct Monitor {
+    machine: Machine,
+    control: UnixStream,
+    /// Made when the host's disk is first found full.
+    full_disk: Option<TimerFd>,
+}
+
+impl Monitor {
+    fn on(&mut self, token: u32, ops: &mut EventOps) -> Result<()> {
+        let devices = self.machine.devices();
+        match token {
+            CONTROL => {
+                let Ok((request, fds)) = wire::receive(&self.control) else { exit() };
+                self.obey(request, fds).doing("carry out a request")
+            }
+            BLOCK => match devices.block.work() {
+                Progress::Stalled => self.wake_block_later(ops),
+                _ => Ok(()),
+            },
+            VSOCK => {
+                devices.vsock.work();
+                match devices.vsock.with(|vsock| vsock.take_first_dial()) {
+                    Some(port) => send(&self.control, &Event::Dialed(port)).doing("report"),
+                    None => Ok(()),
+                }
+            }
+            _ => self.stop(self.machine.stop_reason().unwrap_or_default()),
+        }
+    }
+
+    fn obey(&mut self, request: Request, mut fds: Received) -> io::Result<()> {
+        let devices = self.machine.devices();
+        match request {
+            Request::Connect { port, stream } => {
+                // Without a descriptor to spare, the caller sees its stream close.
+                if let Ok(stream) = fds.take(stream) {
+                    devices.vsock.with(|vsock| vsock.connect(port, stream));
+                }
+            }
+            Request::Capture { parent, layer, report, next_disk } => {
+                let capture = || {
+                    let (parent, layer) = (fds.view(parent)?, fds.take(layer)?);
+                    let job = Job { parent, layer, report: fds.take(report)? };
+                    self.capture(&job, fds.take(next_disk)?).map_err(io::Error::other)
+                };
+                let captured = capture().map_err(|error: io::Error| error.to_string());
+                send(&self.control, &Event::Captured(captured))?;
+            }
+            Request::Rebase(view) => {
+                let view = fds.view(view)?;
+                devices.block.with(|block| block.disk().rebase(view));
+            }
+        }
+        Ok(())
+    }
+
+    /// Devices work only on this thread, and finish each request in one go. So none is half done
+    /// here, and the disk is still as it was in the pause when it is frozen after the resume.
+    fn capture(&self, job: &Job, next_disk: File) -> Result<Captured> {
+        let (machine, pause) = self.machine.capture(|ram| job.fork(ram).doing("fork the twin"))?;
+        let disk = match self.machine.devices().block.with(|block| block.disk().freeze(next_disk)) {
+            Frozen::Layer(extents) => Some(extents),
+            Frozen::Nothing => None,
+        };
+        Ok(Captured { pause, machine, disk })
+    }
+
+    fn wake_block_later(&mut self, ops: &mut EventOps) -> Result<()> {
+        let timer = match &mut self.full_disk {
+            Some(timer) => timer,
+            None => {
+                let timer = self.full_disk.insert(TimerFd::new().doing("create a timer")?);
+                let expiry = EventSet::IN | EventSet::EDGE_TRIGGERED;
+                ops.add(Events::with_data(timer, BLOCK, expiry)).doing("watch a timer")?;
+                timer
+            }
+        };
+        timer.reset(FULL_DISK_PERIOD, None).doing("set a timer")
+    }
+
+    fn stop(&self, reason: String) -> ! {
+        let _ = send(&self.control, &Event::Stopped(reason));
+        exit()
+    }
+}
+
+impl MutEventSubscriber for Monitor {
+    fn init(&mut self, ops: &mut EventOps) {
+        let devices = self.machine.devices();
+        let watched = [
+            Events::with_data(&self.control, CONTROL, EventSet::IN),
+            Events::with_data(self.machine.stop_event(), STOPPED, EventSet::IN),
+            Events::with_data(devices.block.doorbell(), BLOCK, EventSet::IN),
+            Events::with_data(devices.vsock.doorbell(), VSOCK, EventSet::IN),
+            devices.vsock.with(|vsock| Events::with_data(vsock.streams(), VSOCK, EventSet::IN)),
+        ];
+        if let Err(error) = watched.into_iter().try_for_each(|events| ops.add(events)) {
+            self.stop(format!("cannot watch for events: {error}"));
+        }
+    }
+
+    fn process(&mut self, events: Events, ops: &mut EventOps) {
+        if let Err(error) = self.on(events.data(), ops) {
+            self.stop(error.to_string());
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! The messages on a VMM's control socket. Both ends always come from one build.
+
+use std::time::Duration;
+
+use offshoot_store::Extent;
+use serde::{Deserialize, Serialize};
+
+use crate::wire::{SentView, Slot};
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Start {
+    pub origin: Origin,
+    pub memory: SentView,
+    pub disk: SentView,
+    /// The empty file for the guest's own disk writes.
+    pub private_disk: Slot,
+    pub console: Slot,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Origin {
+    Boot { kernel: Slot, initramfs: Slot, cmdline: String, vcpus: u8 },
+    Restore(#[serde(with = "serde_bytes")] Vec<u8>),
+}
+
+/// What a running VMM can be asked.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Request {
+    /// Join a stream to a vsock port of the guest. A refusal closes the stream.
+    Connect { port: u32, stream: Slot },
+    /// Pause, save, fork a twin and resume. The twin writes to `layer` what differs from `parent`,
+    /// and reports on `report`. Answered by [`Event::Captured`].
+    Capture { parent: SentView, layer: Slot, report: Slot, next_disk: Slot },
+    /// Read the frozen part of the disk through this view from now on.
+    Rebase(SentView),
+}
+
+/// A VMM's first message. It comes with a pidfd.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Hello {
+    pub pid: u32,
+    pub pidfd: Slot,
+}
+
+/// The answer to [`Start`]: the host's date and the guest's counter at one instant.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Started {
+    pub since_epoch: Duration,
+    pub tsc: u64,
+    pub tsc_khz: u32,
+}
+
+/// What a running VMM reports.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Event {
+    /// The guest tried to connect to this vsock port of the host. Only the first try is reported.
+    Dialed(u32),
+    /// After an error, the guest runs on as if it had not been asked.
+    Captured(Result<Captured, String>),
+    /// The guest has ended, for this reason. The process exits.
+    Stopped(String),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Captured {
+    pub pause: Duration,
+    #[serde(with = "serde_bytes")]
+    pub machine: Vec<u8>,
+    /// The extents of the private disk, if it was written, and so was frozen and replaced.
+    pub disk: Option<Vec<Extent>>,
+}
+
+/// What a twin reports when its layer is complete.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Written {
+    pub extents: Vec<Extent>,
+    pub took: Duration,
+}

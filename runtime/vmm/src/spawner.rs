@@ -1,0 +1,56 @@
+//! The process that VMMs are forked from.
+//!
+//! It is small and has one thread, so a fork is quick and safe, and it has already asked KVM all
+//! that does not depend on the guest. Its stdin is a socket: each message there is a control socket
+//! that wants a VMM.
+
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+
+use rustix::process::{self, Resource, Rlimit, Signal};
+
+use crate::error::{Context, Result};
+use crate::host::Host;
+use crate::wire::{self, Slot};
+use crate::{monitor, vcpu};
+
+/// Serves until the other end of stdin closes, then ends all that it started.
+pub fn run() -> Result<()> {
+    let requests = io::stdin().as_fd().try_clone_to_owned().doing("take the spawner's socket")?;
+    let requests = UnixStream::from(requests);
+    prepare().doing("set the spawner up")?;
+    // Without KVM the spawner still serves, so that each caller is told why.
+    let mut host = Host::open();
+
+    while let Ok((slot, mut fds)) = wire::receive::<Slot>(&requests) {
+        let Ok(control) = fds.take::<UnixStream>(slot) else { continue };
+        if host.is_err() {
+            host = Host::open();
+        }
+        // SAFETY: this process has one thread. If the call fails, the caller sees its socket close.
+        if unsafe { libc::fork() } == 0 {
+            drop(requests);
+            let _ = rustix::stdio::dup2_stdin(io::stdout());
+            let _ = rustix::thread::set_name(c"offshoot-vmm");
+            monitor::run(host, control);
+        }
+    }
+    process::kill_current_process_group(Signal::KILL).doing("end the VMMs")
+}
+
+fn prepare() -> io::Result<()> {
+    // Ctrl-C at a terminal is for the program that embeds this, which then stops guests in order.
+    process::setsid()?;
+    rustix::thread::set_name(c"offshoot-spawn")?;
+    // The kernel reaps VMMs, their twins, and the twins that outlive a VMM.
+    process::set_child_subreaper(Some(process::getpid()))?;
+    // SAFETY: ignoring a signal runs no code of ours.
+    unsafe { libc::signal(libc::SIGCHLD, libc::SIG_IGN) };
+    // A file size limit must fail the write, like a full disk, and not kill the process.
+    // SAFETY: as above.
+    unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
+    let most = process::getrlimit(Resource::Nofile).maximum;
+    process::setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?;
+    vcpu::install_kick_handler()
+}

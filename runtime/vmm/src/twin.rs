@@ -1,0 +1,95 @@
+//! The frozen copy of a VMM that writes its RAM while the guest runs on.
+//!
+//! `fork()` gives the twin the memory as it was in the pause. The pages that the guest wrote, by a
+//! vCPU or by a device, are exactly the anonymous ones in its private mapping. Some of those are
+//! already in an earlier layer, so each is compared with the parent.
+
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::os::fd::{AsRawFd, RawFd};
+use std::os::unix::fs::FileExt;
+use std::os::unix::net::UnixStream;
+use std::time::Instant;
+
+use offshoot_store::{PAGE, View, write_changes};
+
+use crate::machine::Ram;
+use crate::protocol::Written;
+use crate::wire::{self, Attached};
+
+/// Bits of a `/proc/PID/pagemap` entry.
+const PRESENT: u64 = 1 << 63;
+const SWAPPED: u64 = 1 << 62;
+const FILE_PAGE: u64 = 1 << 61;
+const ENTRIES_PER_READ: u64 = 8192;
+
+pub struct Job {
+    pub parent: View,
+    pub layer: File,
+    pub report: UnixStream,
+}
+
+impl Job {
+    /// Starts the twin. Nothing may write to `ram` during the call.
+    pub fn fork(&self, ram: &Ram) -> io::Result<()> {
+        // SAFETY: the twin has only this thread. It takes no lock but the allocator's, which glibc
+        // hands over in a sound state, and it leaves by `_exit`, dropping nothing of its source.
+        match unsafe { libc::fork() } {
+            0 => {
+                let result = self.write(ram).map_err(|error| error.to_string());
+                let _ = wire::send(&self.report, &result, &Attached::default());
+                // SAFETY: ends the process.
+                unsafe { libc::_exit(0) }
+            }
+            -1 => Err(io::Error::last_os_error()),
+            _ => Ok(()),
+        }
+    }
+
+    fn write(&self, ram: &Ram) -> io::Result<Written> {
+        let started = Instant::now();
+        let _ = rustix::thread::set_name(c"offshoot-twin");
+        let layers = self.parent.files.iter().map(|file| file.as_raw_fd());
+        close_all_but(layers.chain([self.layer.as_raw_fd(), self.report.as_raw_fd()]).collect());
+        // SAFETY: this process has no other thread, and KVM writes only to the source's memory.
+        let memory = unsafe { ram.as_bytes() };
+        let extents = write_changes(&self.layer, memory, &anonymous_pages(memory)?, &self.parent)?;
+        Ok(Written { extents, took: started.elapsed() })
+    }
+}
+
+/// Otherwise the source's sockets would stay open when the source ends.
+fn close_all_but(mut kept: Vec<RawFd>) {
+    kept.sort_unstable();
+    let mut from = libc::STDERR_FILENO + 1;
+    for fd in kept.into_iter().chain([RawFd::MAX]) {
+        if from < fd {
+            // SAFETY: the twin never again uses or drops the values that own these descriptors.
+            unsafe { libc::syscall(libc::SYS_close_range, from, fd - 1, 0) };
+        }
+        from = from.max(fd.saturating_add(1));
+    }
+}
+
+fn anonymous_pages(memory: &[u8]) -> io::Result<Vec<Range<u64>>> {
+    let pagemap = File::open("/proc/self/pagemap")?;
+    let (base, pages) = (memory.as_ptr() as u64 / PAGE, memory.len() as u64 / PAGE);
+    let mut ranges: Vec<Range<u64>> = Vec::new();
+    let mut buffer = vec![0; ENTRIES_PER_READ as usize * 8];
+    for first in (0..pages).step_by(ENTRIES_PER_READ as usize) {
+        let bytes = &mut buffer[..ENTRIES_PER_READ.min(pages - first) as usize * 8];
+        pagemap.read_exact_at(bytes, (base + first) * 8)?;
+        for (page, entry) in (first..).zip(bytes.as_chunks().0) {
+            let entry = u64::from_ne_bytes(*entry);
+            if entry & (PRESENT | SWAPPED) == 0 || entry & FILE_PAGE != 0 {
+                continue;
+            }
+            match ranges.last_mut() {
+                Some(last) if last.end == page => last.end += 1,
+                _ => ranges.push(page..page + 1),
+            }
+        }
+    }
+    Ok(ranges)
+}

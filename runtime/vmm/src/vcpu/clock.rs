@@ -1,0 +1,75 @@
+//! The guest's time stamp counter. After a restore it goes on from where it stopped.
+
+use std::time::SystemTime;
+
+use kvm_bindings::{KVM_VCPU_TSC_CTRL, KVM_VCPU_TSC_OFFSET, KVMIO, kvm_device_attr};
+use kvm_ioctls::VcpuFd;
+use serde::{Deserialize, Serialize};
+use vmm_sys_util::ioctl::ioctl_with_ref;
+use vmm_sys_util::ioctl_iow_nr;
+
+use super::msr;
+use crate::error::{Context, Result, VmmError};
+use crate::host::Host;
+use crate::protocol::Started;
+
+// kvm-ioctls wraps these for vCPUs only on Arm.
+ioctl_iow_nr!(KVM_SET_DEVICE_ATTR, KVMIO, 0xE1, kvm_device_attr);
+ioctl_iow_nr!(KVM_GET_DEVICE_ATTR, KVMIO, 0xE2, kvm_device_attr);
+
+/// How far the host's rate may be from the saved one where KVM cannot scale it: one part in this.
+/// One host measures its own rate a little differently at each boot.
+const RATE_TOLERANCE: u32 = 200;
+
+#[derive(Serialize, Deserialize)]
+pub struct TscState {
+    ticks: u64,
+    khz: u32,
+}
+
+impl TscState {
+    /// All vCPUs count in step, so one reading serves, if it is taken after they have all stopped.
+    pub fn save(vcpu: &VcpuFd) -> Result<Self> {
+        let Started { tsc, tsc_khz, .. } = read(vcpu)?;
+        Ok(Self { ticks: tsc, khz: tsc_khz })
+    }
+
+    pub fn restore(&self, host: &Host, vcpus: &[VcpuFd]) -> Result<()> {
+        let khz = vcpus[0].get_tsc_khz().doing("read the TSC's rate")?;
+        if khz != self.khz && host.scales_tsc {
+            vcpus.iter().try_for_each(|v| v.set_tsc_khz(self.khz)).doing("set the TSC's rate")?;
+        } else if khz.abs_diff(self.khz) > self.khz / RATE_TOLERANCE {
+            return Err(VmmError::Incompatible(format!(
+                "the snapshot's TSC runs at {} kHz, and this host can only run it at {khz} kHz",
+                self.khz
+            )));
+        }
+
+        msr::write(&vcpus[0], &[(msr::TSC, self.ticks)])?;
+        let mut offset = 0;
+        let has_offsets =
+            vcpus.len() > 1 && tsc_offset(&vcpus[0], KVM_GET_DEVICE_ATTR(), &mut offset);
+        for vcpu in &vcpus[1..] {
+            // Before Linux 5.16 there are no offsets. KVM then lines up writes that come within a
+            // second of each other, which a starved host can miss.
+            if !(has_offsets && tsc_offset(vcpu, KVM_SET_DEVICE_ATTR(), &mut offset)) {
+                msr::write(vcpu, &[(msr::TSC, self.ticks)])?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn tsc_offset(vcpu: &VcpuFd, request: libc::c_ulong, offset: &mut u64) -> bool {
+    let (attr, addr) = (KVM_VCPU_TSC_OFFSET.into(), &raw mut *offset as u64);
+    let attribute = kvm_device_attr { flags: 0, group: KVM_VCPU_TSC_CTRL, attr, addr };
+    // SAFETY: the kernel reads the attribute, and reads or writes the one `u64` that it points to.
+    unsafe { ioctl_with_ref(vcpu, request, &attribute) == 0 }
+}
+
+/// The guest's counter and the host's date, now.
+pub fn read(vcpu: &VcpuFd) -> Result<Started> {
+    let tsc_khz = vcpu.get_tsc_khz().doing("read the TSC's rate")?;
+    let tsc = msr::read_one(vcpu, msr::TSC)?;
+    Ok(Started { since_epoch: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(), tsc, tsc_khz })
+}

@@ -1,0 +1,154 @@
+//! The threads that run vCPUs, and pausing them.
+
+pub mod clock;
+pub mod cpuid;
+pub mod msr;
+mod state;
+
+use std::ffi::{c_int, c_void};
+use std::io;
+use std::sync::atomic::{AtomicU8, Ordering};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock};
+use std::thread::{self, JoinHandle};
+
+use kvm_ioctls::{VcpuExit, VcpuFd};
+use vmm_sys_util::eventfd::{EFD_NONBLOCK, EventFd};
+use vmm_sys_util::signal::{Killable, SIGRTMIN, register_signal_handler};
+
+pub use self::state::CpusState;
+use crate::devices::{Devices, PortEffect};
+use crate::error::{Context, Result, VmmError};
+
+const STACK_SIZE: usize = 256 << 10;
+
+/// The signal's only purpose is to make `KVM_RUN` return.
+pub fn install_kick_handler() -> io::Result<()> {
+    extern "C" fn ignore(_: c_int, _: *mut libc::siginfo_t, _: *mut c_void) {}
+    Ok(register_signal_handler(SIGRTMIN(), ignore)?)
+}
+
+struct Shared {
+    /// A vCPU's thread holds its lock while it runs, and lets go only with no I/O exit pending.
+    vcpus: Vec<Mutex<VcpuFd>>,
+    paused: Mutex<bool>,
+    resumed: Condvar,
+    stop_reason: OnceLock<String>,
+    stop_event: EventFd,
+}
+
+struct Thread {
+    handle: JoinHandle<()>,
+    /// The field of the vCPU's `kvm_run` page that keeps `KVM_RUN` from entering the guest.
+    immediate_exit: *mut u8,
+}
+
+impl Thread {
+    fn keep_out(&self, out: bool) {
+        // SAFETY: the page is mapped while `Vcpus::shared` lives. Only the kernel reads this byte.
+        unsafe { AtomicU8::from_ptr(self.immediate_exit) }.store(out.into(), Ordering::SeqCst);
+    }
+}
+
+pub struct Vcpus {
+    shared: Arc<Shared>,
+    threads: Vec<Thread>,
+}
+
+impl Vcpus {
+    pub fn start(mut vcpus: Vec<VcpuFd>, devices: &Arc<Devices>) -> Result<Self> {
+        let flags: Vec<_> =
+            vcpus.iter_mut().map(|v| &raw mut v.get_kvm_run().immediate_exit).collect();
+        let shared = Arc::new(Shared {
+            vcpus: vcpus.into_iter().map(Mutex::new).collect(),
+            paused: Mutex::new(false),
+            resumed: Condvar::new(),
+            stop_reason: OnceLock::new(),
+            stop_event: EventFd::new(EFD_NONBLOCK).doing("create an eventfd")?,
+        });
+        let start = |(index, immediate_exit)| {
+            let (shared, devices) = (Arc::clone(&shared), Arc::clone(devices));
+            let thread = thread::Builder::new().name(format!("vcpu{index}")).stack_size(STACK_SIZE);
+            let handle = thread.spawn(move || shared.run(index, &devices));
+            Ok(Thread { handle: handle.doing("start a vCPU's thread")?, immediate_exit })
+        };
+        let threads = flags.into_iter().enumerate().map(start).collect::<Result<_>>()?;
+        Ok(Self { shared, threads })
+    }
+
+    /// Returns when every vCPU is out of the guest. They stay out until the guard is dropped.
+    pub fn pause(&self) -> Result<Paused<'_>> {
+        *self.shared.paused.lock().unwrap() = true;
+        for thread in &self.threads {
+            // The flag stops a thread on its way in, and the signal one that is already inside.
+            thread.keep_out(true);
+            let _ = thread.handle.kill(SIGRTMIN());
+        }
+        let locks = self.shared.vcpus.iter().map(|vcpu| vcpu.lock().unwrap()).collect();
+        let paused = Paused { owner: self, locks };
+        self.stop_reason().map_or(Ok(paused), |reason| Err(VmmError::Stopped(reason)))
+    }
+
+    pub fn stop_event(&self) -> &EventFd {
+        &self.shared.stop_event
+    }
+
+    pub fn stop_reason(&self) -> Option<String> {
+        self.shared.stop_reason.get().cloned()
+    }
+}
+
+pub struct Paused<'a> {
+    owner: &'a Vcpus,
+    locks: Vec<MutexGuard<'a, VcpuFd>>,
+}
+
+impl Paused<'_> {
+    pub fn vcpus(&self) -> Vec<&VcpuFd> {
+        self.locks.iter().map(|lock| &**lock).collect()
+    }
+}
+
+impl Drop for Paused<'_> {
+    fn drop(&mut self) {
+        self.owner.threads.iter().for_each(|thread| thread.keep_out(false));
+        self.locks.clear();
+        *self.owner.shared.paused.lock().unwrap() = false;
+        self.owner.shared.resumed.notify_all();
+    }
+}
+
+impl Shared {
+    fn run(&self, index: usize, devices: &Devices) {
+        loop {
+            let mut vcpu = self.vcpus[index].lock().unwrap();
+            if let Err(reason) = run_until_kicked(&mut vcpu, devices) {
+                let _ = self.stop_reason.set(reason);
+                let _ = self.stop_event.write(1);
+                return;
+            }
+            drop(vcpu);
+            drop(self.resumed.wait_while(self.paused.lock().unwrap(), |paused| *paused));
+        }
+    }
+}
+
+/// KVM completes the last I/O exit before it reports an interruption, so the state is whole then.
+fn run_until_kicked(vcpu: &mut VcpuFd, devices: &Devices) -> std::result::Result<(), String> {
+    loop {
+        match vcpu.run() {
+            Ok(VcpuExit::MmioRead(address, data)) => devices.read_mmio(address, data),
+            Ok(VcpuExit::MmioWrite(address, data)) => devices.write_mmio(address, data),
+            Ok(VcpuExit::IoIn(port, data)) => devices.read_port(port, data),
+            Ok(VcpuExit::IoOut(port, data)) => match devices.write_port(port, data) {
+                PortEffect::PowerOff => return Err("the guest powered off".into()),
+                PortEffect::None => {}
+            },
+            Ok(VcpuExit::Shutdown) => return Err("the guest crashed or rebooted".into()),
+            Ok(exit) => return Err(format!("a vCPU stopped with {exit:?}")),
+            Err(error) if error.errno() == libc::EINTR => return Ok(()),
+            // A secondary vCPU has just been given its start-up signal.
+            Err(error) if error.errno() == libc::EAGAIN => {}
+            Err(error) => return Err(format!("cannot run a vCPU: {error}")),
+        }
+    }
+}
