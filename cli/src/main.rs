@@ -1,1 +1,67 @@
-fn main(){}
+//! The `offshoot` command.
+
+mod args;
+mod build;
+mod connect;
+mod doctor;
+mod home;
+mod interrupt;
+mod print;
+mod progress;
+mod quickstart;
+mod sandboxes;
+mod serve;
+mod snapshots;
+mod work;
+
+use std::io;
+use std::process::ExitCode;
+
+use clap::Parser;
+use offshoot::Config;
+
+use crate::args::{Cli, Verb};
+use crate::connect::Daemon;
+use crate::print::Printer;
+
+fn main() -> ExitCode {
+    match run(Cli::parse()) {
+        Ok(status) => status,
+        // The reader of a pipe, such as `head`, has seen enough.
+        Err(error)
+            if error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(cli: Cli) -> anyhow::Result<ExitCode> {
+    let config = Config::from_env()?;
+    let daemon = Daemon::new(&config, cli.daemon_url, cli.daemon_token);
+    let out = Printer { json: cli.json };
+    match cli.verb {
+        Verb::Serve(args) => return serve::run(&config, args),
+        Verb::Emulate(args) => return serve::emulate(&config, args),
+        Verb::Doctor => return doctor::run(&config, &daemon, out),
+        Verb::Exec(args) => return work::exec(&daemon, args, out),
+        Verb::Eval(args) => return work::eval(&daemon, args, out),
+        Verb::Stop => home::stop(&config.home),
+        Verb::Quickstart { n } => quickstart::run(&config, &daemon, n.into(), out),
+        Verb::Build(args) => build::run(&config, &daemon, args, out),
+        Verb::Images => snapshots::list(&daemon, out),
+        Verb::Branch(args) => snapshots::branch(&daemon, args, out),
+        Verb::Rmi(args) => snapshots::delete(&daemon, args, out),
+        Verb::Spawn { tag, children } => sandboxes::start(&daemon, None, Some(tag), children, out),
+        Verb::Fork { id, tag, children } => sandboxes::start(&daemon, id, tag, children, out),
+        Verb::Ls => sandboxes::list(&daemon, out),
+        Verb::Kill(args) => sandboxes::kill(&daemon, args, out),
+        Verb::Logs(target) => work::logs(&daemon, &target, out),
+        Verb::Ping(target) => work::ping(&daemon, &target, out),
+    }?;
+    Ok(ExitCode::SUCCESS)
+}

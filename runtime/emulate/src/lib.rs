@@ -17,15 +17,12 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use offshoot_emulate_init::{CARRIED, CARRIED_PATH, Job, Source};
-use offshoot_image::{Cache, Kernel, Progress, Role};
+use offshoot_image::{Cache, EMULATED, Kernel, Progress, Role};
 
 use crate::error::Context;
 pub use crate::error::EmulateError;
 use crate::qemu::Qemu;
 use crate::share::Shares;
-
-/// Set inside the emulated host.
-pub const INSIDE: &str = "OFFSHOOT_EMULATED";
 
 /// What is common to all that runs in an emulated host.
 pub struct Emulation<'a> {
@@ -111,7 +108,7 @@ fn job(serves: bool) -> Job {
         mounts: Vec::new(),
         links: Vec::new(),
         args: Vec::new(),
-        env: env::vars_os().chain([(INSIDE.into(), "1".into())]).collect(),
+        env: env::vars_os().chain([(EMULATED.into(), "1".into())]).collect(),
         cwd: "/".into(),
         since_epoch: now(),
         serves,

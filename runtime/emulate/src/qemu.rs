@@ -146,10 +146,12 @@ fn machine(tools: &Tools) -> Command {
     // One more than is used, because nothing may run on the first.
     let cpus = std::thread::available_parallelism().map_or(1, usize::from).clamp(2, MAX_CPUS) + 1;
     let mib = (host_memory_mib() / 2).clamp(2 << 10, MAX_MEMORY_MIB);
-    // Left to itself, the kernel times its counter against emulated chips, and differs at each boot.
+    // QEMU does not see virtiofsd write to a page, and would go on running the code that it had
+    // translated from there. `init_on_alloc` has the CPU clear each page first, which it does see.
+    // Without `tsc_early_khz`, the kernel times its counter against emulated chips, badly under load.
     let cmdline = format!(
         "console=ttyS0 quiet panic=-1 mitigations=off nowatchdog no_timer_check cryptomgr.notests \
-         init_on_alloc=0 tsc=reliable tsc_early_khz={}",
+         init_on_alloc=1 tsc=reliable tsc_early_khz={}",
         tsc_khz()
     );
 

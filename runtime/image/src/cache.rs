@@ -7,6 +7,9 @@ use xxhash_rust::xxh64::xxh64;
 
 use crate::ImageError;
 
+/// The variable that is set inside the emulated host. Nothing can be fetched there.
+pub const EMULATED: &str = "OFFSHOOT_EMULATED";
+
 /// A folder of entries that are each made once, and appear whole or not at all.
 #[derive(Debug, Clone)]
 pub struct Cache {
@@ -16,12 +19,7 @@ pub struct Cache {
 
 impl Cache {
     pub fn new(dir: PathBuf) -> Self {
-        Self { dir, online: true }
-    }
-
-    /// The same cache where nothing can be fetched, so that a missing entry is named at once.
-    pub fn offline(self) -> Self {
-        Self { online: false, ..self }
+        Self { dir, online: std::env::var_os(EMULATED).is_none() }
     }
 
     pub fn dir(&self) -> &Path {
@@ -86,7 +84,7 @@ mod tests {
 
         assert!(cache.entry("root", 1, fail).is_err());
         assert!(matches!(
-            cache.clone().offline().entry("root", 1, fail),
+            Cache { online: false, ..cache.clone() }.entry("root", 1, fail),
             Err(ImageError::Offline(_))
         ));
         let entry = cache.entry("root", 1, |_, _| Ok(())).unwrap();

@@ -13,7 +13,7 @@ mod tools;
 
 use std::path::PathBuf;
 
-pub use cache::Cache;
+pub use cache::{Cache, EMULATED};
 pub use debian::{Lack, lacks};
 pub use error::ImageError;
 pub use kernel::{Kernel, Role};

@@ -1,8 +1,11 @@
 //! Host programs that are unpacked into the cache, and run with the libraries that came with them.
 
 use std::fs::{self, File};
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+
+use rustix::process::{Signal, set_parent_process_death_signal};
 
 use crate::{Cache, ImageError, Progress, debian};
 
@@ -70,6 +73,8 @@ pub fn make_ext4(
 
 /// Runs a program to its end. If it fails, the error has the last of its output.
 pub(crate) fn run(program: &'static str, command: &mut Command) -> Result<(), ImageError> {
+    // SAFETY: the closure makes one system call. It keeps the program from outliving this one.
+    unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::TERM))?)) };
     let output =
         command.stdin(Stdio::null()).output().map_err(ImageError::io("run", Path::new(program)))?;
     if output.status.success() {

@@ -177,6 +177,12 @@ impl Store {
         Ok(())
     }
 
+    /// Lets another user open the store. Nothing may be published or removed after this.
+    pub fn release(&self) {
+        // Closing is not enough: a process that another thread is starting shares the descriptor.
+        let _ = self.lock.unlock();
+    }
+
     fn stage(&self) -> Result<Staged, StoreError> {
         let name = LayerId::random().map_err(StoreError::io("name a folder in", &self.staging))?;
         Ok(Staged(self.staging.join(name.0)))
@@ -185,8 +191,7 @@ impl Store {
 
 impl Drop for Store {
     fn drop(&mut self) {
-        // Closing is not enough: a process that another thread is starting shares the descriptor.
-        let _ = self.lock.unlock();
+        self.release();
     }
 }
 

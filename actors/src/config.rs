@@ -1,0 +1,40 @@
+use std::env;
+use std::path::{self, PathBuf};
+
+use crate::Error;
+
+/// Where a [`Runtime`](crate::Runtime) keeps things.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Config {
+    /// Holds the snapshots and the sandboxes' disks. Only one runtime can use it at a time.
+    pub home: PathBuf,
+    /// Holds kernels and built roots. Runtimes can share it.
+    pub cache: PathBuf,
+}
+
+impl Config {
+    /// The home is `OFFSHOOT_HOME`, or else `offshoot` in the XDG data directory. The cache is
+    /// `offshoot` in the XDG cache directory.
+    pub fn from_env() -> Result<Self, Error> {
+        match env::var_os("OFFSHOOT_HOME").filter(|home| !home.is_empty()) {
+            Some(home) => Self::with_home(home),
+            None => Self::with_home(xdg("XDG_DATA_HOME", ".local/share")?),
+        }
+    }
+
+    /// This home, and the usual cache.
+    pub fn with_home(home: impl Into<PathBuf>) -> Result<Self, Error> {
+        let home = path::absolute(home.into())
+            .map_err(|error| Error::InvalidInput(format!("invalid home: {error}")))?;
+        Ok(Self { home, cache: xdg("XDG_CACHE_HOME", ".cache")? })
+    }
+}
+
+fn xdg(variable: &str, default: &str) -> Result<PathBuf, Error> {
+    let set = env::var_os(variable).map(PathBuf::from).filter(|dir| dir.is_absolute());
+    let dir = set.or_else(|| Some(env::home_dir()?.join(default)));
+    let dir =
+        dir.ok_or_else(|| Error::InvalidInput(format!("neither {variable} nor HOME is set")))?;
+    Ok(dir.join("offshoot"))
+}

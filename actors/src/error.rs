@@ -1,0 +1,99 @@
+use offshoot_image::{ImageError, RecipeError};
+use offshoot_store::StoreError;
+use offshoot_vmm::VmmError;
+
+use crate::{InvalidTag, SandboxId, Tag};
+
+/// Why something could not be done. A command or an eval that fails inside a guest is no `Error`.
+#[derive(Debug, Clone, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// An argument is wrong, as the text says. Nothing was done.
+    #[error("{0}")]
+    InvalidInput(String),
+    /// No snapshot has this tag.
+    #[error("snapshot {0} not found")]
+    SnapshotNotFound(Tag),
+    /// No sandbox has this id, or it has been killed.
+    #[error("sandbox {0} not found")]
+    SandboxNotFound(SandboxId),
+    /// The tag is taken.
+    #[error("snapshot {0} already exists; delete it first, or use another tag")]
+    TagExists(Tag),
+    /// The snapshot is not complete yet.
+    #[error("snapshot {0} is still being written; wait until it is ready")]
+    StillWriting(Tag),
+    /// Other snapshots name this one as their parent.
+    #[error("snapshot {tag} is the parent of {}; delete with cascade or force", list(dependents))]
+    #[non_exhaustive]
+    HasDependents {
+        /// The snapshot that was to be deleted.
+        tag: Tag,
+        /// Those that name it.
+        dependents: Vec<Tag>,
+    },
+    /// The snapshot is damaged, or was never completed. The text says which, and why.
+    #[error("{0}")]
+    Unbootable(String),
+    /// The sandbox's guest or VMM has ended. Its logs remain until it is killed.
+    #[error("sandbox {id} has failed: {reason}")]
+    #[non_exhaustive]
+    SandboxFailed {
+        /// The sandbox.
+        id: SandboxId,
+        /// How it ended.
+        reason: String,
+    },
+    /// A guest could not be started or saved, or did not answer as it should.
+    #[error("{0}")]
+    Guest(String),
+    /// The home could not be read or written. Its disk may be full.
+    #[error("{0}")]
+    Storage(String),
+    /// An image could not be fetched or built.
+    #[error("{0}")]
+    Build(String),
+    /// This host cannot run guests.
+    #[error("this host cannot run guests: {0}")]
+    NoKvm(String),
+    /// The runtime has been shut down or dropped.
+    #[error("the runtime has shut down")]
+    ShutDown,
+}
+
+fn list(tags: &[Tag]) -> String {
+    tags.iter().map(Tag::as_str).collect::<Vec<_>>().join(", ")
+}
+
+impl From<InvalidTag> for Error {
+    fn from(error: InvalidTag) -> Self {
+        Self::InvalidInput(error.to_string())
+    }
+}
+
+pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// The errors of the crates below. It stands in for `From`, which would make their types public.
+pub(crate) trait Cause: std::fmt::Display {
+    const KIND: fn(String) -> Error;
+}
+
+impl Cause for StoreError {
+    const KIND: fn(String) -> Error = Error::Storage;
+}
+
+impl Cause for VmmError {
+    const KIND: fn(String) -> Error = Error::Guest;
+}
+
+impl Cause for ImageError {
+    const KIND: fn(String) -> Error = Error::Build;
+}
+
+impl Cause for RecipeError {
+    const KIND: fn(String) -> Error = Error::InvalidInput;
+}
+
+pub(crate) fn lift<E: Cause>(cause: E) -> Error {
+    E::KIND(cause.to_string())
+}

@@ -1,0 +1,223 @@
+//! The sandbox's half of a BRANCH. One runs at a time, since each builds on the one before.
+//!
+//! ```text
+//! Idle ──Branch──► Pausing ──Captured──► Writing ──Settled──► Idle
+//! ```
+//!
+//! The guest stands still only for a part of `Pausing`, and serves calls in every step.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use offshoot_agent::frame;
+use offshoot_store::{Contents, Draft, Record, Stack};
+use offshoot_vmm::client::{Twin, Vmm};
+use offshoot_vmm::protocol::Captured;
+use ractor::ActorRef;
+
+use super::actor::SandboxMsg;
+use crate::error::{Result, lift};
+use crate::mail::{OwnedTask, ask, blocking, unix_seconds};
+use crate::root::Services;
+use crate::snapshot::{Capture, Reservation};
+use crate::{Error, SandboxInfo, Tag};
+
+const PAUSE_LIMIT: Duration = Duration::from_secs(60);
+
+/// What a guest stands on, and where its BRANCH has got to.
+pub struct Lineage {
+    /// The RAM as of the last BRANCH that succeeded, or else the start.
+    memory: Stack,
+    /// The disk under the private one. It grows at every pause, whatever becomes of the BRANCH.
+    disk: Stack,
+    private_disk: Draft,
+    vcpus: u8,
+    parent: Option<Tag>,
+    step: Step,
+    queue: VecDeque<Reservation>,
+}
+
+enum Step {
+    Idle,
+    Pausing(Box<Pausing>),
+    /// With the tag that is being written.
+    Writing(Option<Tag>),
+}
+
+struct Pausing {
+    /// `None` once the caller has been told that the VMM is stuck.
+    reservation: Option<Reservation>,
+    twin: Twin,
+    layer: Draft,
+    next_disk: Draft,
+    _deadline: OwnedTask,
+}
+
+/// Tells the source how its BRANCH ended. Dropping it reports a failure.
+pub struct Settlement(Option<ActorRef<SandboxMsg>>);
+
+impl Settlement {
+    pub async fn build_on(mut self, contents: Contents) {
+        if let Some(source) = self.0.take() {
+            ask(&source, |reply| SandboxMsg::Settled(Some((contents, reply)))).await;
+        }
+    }
+}
+
+impl Drop for Settlement {
+    fn drop(&mut self) {
+        self.0.take().map(|source| source.cast(SandboxMsg::Settled(None)));
+    }
+}
+
+impl Lineage {
+    pub fn new(
+        memory: Stack,
+        disk: Stack,
+        private_disk: Draft,
+        vcpus: u8,
+        parent: Option<Tag>,
+    ) -> Self {
+        Self { memory, disk, private_disk, vcpus, parent, step: Step::Idle, queue: VecDeque::new() }
+    }
+
+    pub fn enqueue(&mut self, reservation: Reservation) {
+        self.queue.push_back(reservation);
+        if matches!(&self.step, Step::Pausing(pausing) if pausing.reservation.is_none()) {
+            self.overdue();
+        }
+    }
+
+    /// Starts the next BRANCH, unless one is running.
+    pub async fn advance(
+        &mut self,
+        myself: &ActorRef<SandboxMsg>,
+        services: &Arc<Services>,
+        vmm: &Vmm,
+    ) {
+        while matches!(self.step, Step::Idle)
+            && let Some(reservation) = self.queue.pop_front()
+        {
+            match self.ask_for_pause(services, vmm).await {
+                Ok((twin, layer, next_disk)) => {
+                    let myself = myself.clone();
+                    let _deadline = OwnedTask::spawn(async move {
+                        tokio::time::sleep(PAUSE_LIMIT).await;
+                        let _ = myself.cast(SandboxMsg::PauseOverdue);
+                    });
+                    let reservation = Some(reservation);
+                    self.step = Step::Pausing(Box::new(Pausing {
+                        reservation,
+                        twin,
+                        layer,
+                        next_disk,
+                        _deadline,
+                    }));
+                }
+                Err(error) => reservation.abandon(error),
+            }
+        }
+    }
+
+    async fn ask_for_pause(
+        &self,
+        services: &Arc<Services>,
+        vmm: &Vmm,
+    ) -> Result<(Twin, Draft, Draft)> {
+        let (services, memory) = (Arc::clone(services), self.memory.clone());
+        let (parent, layer, next_disk) = blocking(move || {
+            let draft = || services.store.draft().map_err(lift);
+            Ok((memory.view().map_err(lift)?, draft()?, draft()?))
+        })
+        .await?;
+        let twin = vmm.capture(&parent, layer.1, next_disk.1);
+        let twin =
+            twin.map_err(|error| Error::Guest(format!("cannot ask for a pause: {error}")))?;
+        Ok((twin, layer.0, next_disk.0))
+    }
+
+    /// The VMM has not answered. It may yet, so the sandbox stays, and only the callers give up.
+    pub fn overdue(&mut self) {
+        if let Step::Pausing(pausing) = &mut self.step {
+            let error = Error::Guest(format!("the guest did not pause within {PAUSE_LIMIT:?}"));
+            let waiting = pausing.reservation.take().into_iter().chain(self.queue.drain(..));
+            waiting.for_each(|reservation| reservation.abandon(error.clone()));
+        }
+    }
+
+    /// The pause is over. The snapshot's actor takes the BRANCH from here.
+    pub fn captured(
+        &mut self,
+        myself: &ActorRef<SandboxMsg>,
+        source: &SandboxInfo,
+        captured: Result<Captured, String>,
+    ) {
+        let Step::Pausing(pausing) = std::mem::replace(&mut self.step, Step::Idle) else { return };
+        let Pausing { reservation, twin, layer, next_disk, .. } = *pausing;
+        let captured = captured.map(|Captured { pause, machine, disk }| {
+            if let Some(extents) = disk {
+                self.disk
+                    .push(std::mem::replace(&mut self.private_disk, next_disk).finish(extents));
+            }
+            (pause, machine)
+        });
+        let Some(reservation) = reservation else { return };
+        let (pause, machine) = match captured {
+            Ok(captured) => captured,
+            Err(why) => return reservation.abandon(Error::Guest(why)),
+        };
+
+        let chained = reservation.chained;
+        let record = Record {
+            created_at_unix: unix_seconds(SystemTime::now()),
+            vcpus: self.vcpus,
+            agent_protocol: frame::VERSION,
+            parent: if chained { Some(source.snapshot_tag.clone()) } else { self.parent.clone() },
+            chained,
+            branched_from: self.parent.is_some().then(|| source.id.to_string()),
+            pause_us: Some(pause.as_micros() as u64),
+            ..Record::default()
+        };
+        let contents = Contents {
+            memory: self.memory.clone(),
+            disk: self.disk.clone(),
+            machine: machine.into(),
+        };
+        self.step = Step::Writing(reservation.tag.clone());
+        reservation.fill(Capture {
+            record,
+            contents,
+            twin,
+            layer,
+            source: Settlement(Some(myself.clone())),
+        });
+    }
+
+    /// The snapshot is complete, with these contents, or has failed.
+    pub fn settled(&mut self, vmm: &Vmm, contents: Option<Contents>) {
+        let Step::Writing(tag) = std::mem::replace(&mut self.step, Step::Idle) else { return };
+        let Some(Contents { memory, disk, .. }) = contents else { return };
+        self.memory = memory;
+        self.parent = tag.or(self.parent.take());
+        // If the disk's layers were merged, the VMM can let go of the old ones.
+        if disk.depth() < self.disk.depth()
+            && let Ok(view) = disk.view()
+        {
+            vmm.rebase(&view);
+            self.disk = disk;
+        }
+    }
+
+    /// Tells those who wait for a BRANCH why there will be none.
+    pub fn abandon(&mut self, error: &Error) {
+        let pausing = match &mut self.step {
+            Step::Pausing(pausing) => pausing.reservation.take(),
+            _ => None,
+        };
+        pausing
+            .into_iter()
+            .chain(self.queue.drain(..))
+            .for_each(|waiting| waiting.abandon(error.clone()));
+    }
+}

@@ -1,0 +1,75 @@
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::SystemTime;
+
+use crate::Tag;
+
+/// The name of a sandbox, which is also its hostname.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct SandboxId(String);
+
+impl SandboxId {
+    pub(crate) fn new(unix_seconds: u64, count: u64) -> Self {
+        Self(format!("sb-{unix_seconds:x}-{count:04x}"))
+    }
+
+    /// The id as text.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+/// Any text can be looked up. One that is no sandbox's id is not found.
+impl From<String> for SandboxId {
+    fn from(text: String) -> Self {
+        Self(text)
+    }
+}
+
+impl From<&str> for SandboxId {
+    fn from(text: &str) -> Self {
+        Self(text.into())
+    }
+}
+
+impl fmt::Display for SandboxId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+/// Whether a sandbox works.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum SandboxStatus {
+    /// Its guest runs.
+    Running,
+    /// Its guest or VMM has ended by itself. [`SandboxInfo::error`] says how.
+    Failed,
+    /// It has been killed. Only a handle from before that can show this.
+    Killed,
+}
+
+/// What is known of a sandbox at one moment.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct SandboxInfo {
+    /// Its name.
+    pub id: SandboxId,
+    /// The snapshot that it started from. A child of `fork` shows its source's.
+    pub snapshot_tag: Tag,
+    /// Whether it works.
+    pub status: SandboxStatus,
+    /// How it failed.
+    pub error: Option<String>,
+    /// When it was asked for.
+    pub created_at: SystemTime,
+    /// Its VMM process, while there is one.
+    pub pid: Option<u32>,
+    /// How often it has been branched or forked.
+    pub branch_count: u64,
+    /// As given to the spawn.
+    pub labels: BTreeMap<String, String>,
+    /// As given to the spawn.
+    pub memory_limit_mib: Option<u64>,
+}

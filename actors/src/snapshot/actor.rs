@@ -1,0 +1,265 @@
+//! The actor that owns a snapshot's layers, and hands out leases on them.
+//!
+//! ```text
+//! Reserved ──Fill──► Writing ──► Cold ──Lease──► Opening ──► Warm
+//!    │                  │          ▲                │
+//!    └──► (ends)        ▼          └── cannot open ─┘
+//!                     Failed
+//! ```
+//!
+//! A tag found at start-up begins in `Cold`, or in `Failed` if its manifest cannot be read.
+
+use std::sync::Arc;
+
+use offshoot_agent::frame;
+use offshoot_store::{Contents, Published, StoreError, View};
+use ractor::{Actor, ActorProcessingErr, ActorRef};
+use tokio::sync::watch;
+
+use super::write::{self, Capture, Kept};
+use super::{Naming, Presence, SnapshotInfo, SnapshotStatus};
+use crate::Error;
+use crate::error::{Result, lift};
+use crate::mail::{Reply, blocking};
+use crate::root::Services;
+
+/// The most mappings that a child's RAM is made of. More would slow every spawn and every pause,
+/// and at last run into `vm.max_map_count`.
+const MAX_MAPPINGS: usize = 2048;
+
+/// What a snapshot can be asked.
+pub enum SnapshotMsg {
+    /// A copy-on-write view for one child. Its layers live until the lease is dropped.
+    Lease(Reply<Result<Lease>>),
+    /// Give up the tag. Running children are not affected.
+    Retire(Reply<Result<()>>),
+    IsWriting(Reply<bool>),
+    /// From the source: its pause is over, and this is what was captured.
+    Fill(Box<Capture>),
+    /// From the source: nothing was captured.
+    Abandon(Error),
+    /// From the actor's own tasks.
+    Written(Result<Kept>),
+    Opened(Result<Lease>),
+}
+
+pub type Lease = Arc<Leased>;
+
+/// Prepared once, and shared by all children.
+pub struct Leased {
+    pub contents: Contents,
+    pub memory: View,
+    pub disk: View,
+    pub vcpus: u8,
+}
+
+/// What handles can see without asking.
+#[derive(Debug)]
+pub struct Standing {
+    pub info: SnapshotInfo,
+    pub presence: Presence,
+}
+
+pub enum Seed {
+    Stored(Result<Box<Published>, StoreError>),
+    Reserved(Naming),
+}
+
+enum Phase {
+    Reserved(Naming),
+    Writing(Naming),
+    Cold(Kept),
+    Opening(Kept),
+    Warm(Kept, Lease),
+    Failed(Error),
+}
+
+pub struct State {
+    services: Arc<Services>,
+    standing: watch::Sender<Standing>,
+    phase: Phase,
+    /// Children that asked before the snapshot was warm.
+    waiting: Vec<Reply<Result<Lease>>>,
+}
+
+type Myself = ActorRef<SnapshotMsg>;
+
+impl State {
+    pub fn new(
+        services: Arc<Services>,
+        mut info: SnapshotInfo,
+        seed: Seed,
+    ) -> (Self, watch::Receiver<Standing>) {
+        let phase = match seed {
+            Seed::Reserved(naming) => Phase::Reserved(naming),
+            Seed::Stored(Ok(published)) => {
+                info.describe(&published.record, published.memory.pages());
+                info.status = SnapshotStatus::Ready;
+                Phase::Cold(Kept::Published(published.into()))
+            }
+            Seed::Stored(Err(error)) => {
+                let error = unbootable(&info, &lift(error));
+                (info.status, info.error) = (SnapshotStatus::Failed, Some(error.clone()));
+                Phase::Failed(error)
+            }
+        };
+        let (standing, seen) = watch::channel(Standing { info, presence: Presence::Holding });
+        (Self { services, standing, phase, waiting: Vec::new() }, seen)
+    }
+
+    fn fill(&mut self, myself: Myself, capture: Capture) {
+        let Phase::Reserved(naming) = &self.phase else { return };
+        let (tag, services) = (naming.tag().cloned(), Arc::clone(&self.services));
+        self.phase = Phase::Writing(naming.clone());
+        self.standing
+            .send_modify(|now| now.info.describe(&capture.record, capture.contents.memory.pages()));
+        tokio::spawn(async move {
+            drop(myself.cast(SnapshotMsg::Written(write::write(capture, tag, services).await)));
+        });
+    }
+
+    fn written(&mut self, myself: &Myself, kept: Kept) {
+        self.standing.send_modify(|Standing { info, .. }| {
+            info.describe(kept.record(), info.memory_bytes / offshoot_store::PAGE);
+            info.status = SnapshotStatus::Ready;
+        });
+        self.phase = Phase::Cold(kept);
+        self.serve_waiting(myself);
+    }
+
+    fn fail(&mut self, myself: &Myself, error: Error) {
+        let polled = matches!(self.phase, Phase::Writing(Naming::Polled(_)));
+        self.standing.send_modify(|Standing { info, presence }| {
+            (info.status, info.error) = (SnapshotStatus::Failed, Some(error.clone()));
+            *presence = if polled { Presence::Tombstone } else { Presence::Gone };
+        });
+        if polled {
+            let error = unbootable(&self.standing.borrow().info, &error);
+            tracing::warn!("{error}");
+            self.phase = Phase::Failed(error);
+        } else {
+            self.phase = Phase::Failed(error);
+            myself.stop(None);
+        }
+        self.serve_waiting(myself);
+    }
+
+    fn serve_waiting(&mut self, myself: &Myself) {
+        let answer = match &self.phase {
+            Phase::Warm(_, lease) => Ok(Arc::clone(lease)),
+            Phase::Failed(error) => Err(error.clone()),
+            Phase::Cold(kept) if !self.waiting.is_empty() => {
+                let (myself, opened) = (myself.clone(), kept.clone());
+                self.phase = Phase::Opening(kept.clone());
+                tokio::spawn(async move {
+                    drop(myself.cast(SnapshotMsg::Opened(blocking(move || open(&opened)).await)));
+                });
+                return;
+            }
+            _ => return,
+        };
+        self.waiting.drain(..).for_each(|reply| drop(reply.send(answer.clone())));
+    }
+
+    /// After an error the snapshot is cold again, since the cause may be mended or may pass.
+    fn opened(&mut self, lease: Result<Lease>) {
+        let Phase::Opening(kept) = &self.phase else { return };
+        let lease = lease.map_err(|error| unbootable(&self.standing.borrow().info, &error));
+        self.standing.send_modify(|Standing { info, .. }| {
+            info.error = lease.as_ref().err().cloned();
+            info.status =
+                if lease.is_ok() { SnapshotStatus::Ready } else { SnapshotStatus::Failed };
+        });
+        self.phase = match &lease {
+            Ok(lease) => Phase::Warm(kept.clone(), Arc::clone(lease)),
+            Err(_) => Phase::Cold(kept.clone()),
+        };
+        self.waiting.drain(..).for_each(|reply| drop(reply.send(lease.clone())));
+    }
+
+    async fn retire(&mut self, myself: &Myself) -> Result<()> {
+        let (tag, services) = (self.standing.borrow().info.tag.clone(), Arc::clone(&self.services));
+        let published = match &self.phase {
+            Phase::Reserved(_) | Phase::Writing(_) => return Err(Error::StillWriting(tag)),
+            Phase::Cold(Kept::Published(published))
+            | Phase::Opening(Kept::Published(published))
+            | Phase::Warm(Kept::Published(published), _) => Some(Arc::clone(published)),
+            _ => None,
+        };
+        let gone = Phase::Failed(Error::SnapshotNotFound(tag.clone()));
+        if self.standing.borrow().presence == Presence::Holding {
+            blocking(move || services.store.remove(&tag, published.as_deref()).map_err(lift))
+                .await?;
+        }
+        self.standing.send_modify(|now| now.presence = Presence::Gone);
+        // This may delete large files.
+        let layers = std::mem::replace(&mut self.phase, gone);
+        let deleted = blocking(move || {
+            drop(layers);
+            Ok(())
+        });
+        myself.stop(None);
+        deleted.await
+    }
+}
+
+fn open(kept: &Kept) -> Result<Lease> {
+    let record = kept.record();
+    if record.agent_protocol > frame::VERSION {
+        let version = record.agent_protocol;
+        return Err(Error::Storage(format!(
+            "its agent speaks protocol {version}; upgrade Offshoot"
+        )));
+    }
+    let contents = kept.contents()?;
+    let memory = contents.memory.view().map_err(lift)?.coarsened(MAX_MAPPINGS);
+    let memory =
+        memory.map_err(|error| Error::Storage(format!("cannot merge its pages: {error}")))?;
+    Ok(Arc::new(Leased {
+        memory,
+        disk: contents.disk.view().map_err(lift)?,
+        contents,
+        vcpus: record.vcpus,
+    }))
+}
+
+fn unbootable(info: &SnapshotInfo, cause: &Error) -> Error {
+    Error::Unbootable(format!("snapshot {} cannot be started: {cause}", info.tag))
+}
+
+pub struct SnapshotActor;
+
+impl Actor for SnapshotActor {
+    type Msg = SnapshotMsg;
+    type State = State;
+    type Arguments = State;
+
+    async fn pre_start(&self, _: Myself, state: State) -> Result<State, ActorProcessingErr> {
+        Ok(state)
+    }
+
+    async fn handle(
+        &self,
+        myself: Myself,
+        message: SnapshotMsg,
+        state: &mut State,
+    ) -> Result<(), ActorProcessingErr> {
+        match message {
+            SnapshotMsg::Lease(reply) => {
+                state.waiting.push(reply);
+                state.serve_waiting(&myself);
+            }
+            SnapshotMsg::Retire(reply) => drop(reply.send(state.retire(&myself).await)),
+            SnapshotMsg::IsWriting(reply) => {
+                let _ = reply.send(matches!(state.phase, Phase::Writing(_)));
+            }
+            SnapshotMsg::Fill(capture) => state.fill(myself, *capture),
+            SnapshotMsg::Written(Ok(kept)) => state.written(&myself, kept),
+            SnapshotMsg::Abandon(error) | SnapshotMsg::Written(Err(error)) => {
+                state.fail(&myself, error)
+            }
+            SnapshotMsg::Opened(lease) => state.opened(lease),
+        }
+        Ok(())
+    }
+}

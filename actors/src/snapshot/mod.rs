@@ -1,0 +1,210 @@
+//! Snapshots: the handle here, and the actor behind it.
+
+mod actor;
+mod info;
+mod write;
+
+use offshoot_store::{Published, StoreError};
+use ractor::{ActorId, ActorRef};
+use tokio::sync::watch;
+
+pub(crate) use self::actor::Lease;
+use self::actor::{Seed, SnapshotActor, SnapshotMsg, Standing};
+pub use self::info::{SnapshotInfo, SnapshotStatus};
+pub(crate) use self::write::{Capture, Reservation};
+use crate::error::Result;
+use crate::mail::ask;
+use crate::root::{Nursery, Root, RootMsg};
+use crate::sandbox::Origin;
+use crate::{Error, Sandbox, SpawnOptions, Tag};
+
+/// What a new snapshot is for.
+#[derive(Clone)]
+pub(crate) enum Naming {
+    /// Its caller waits for it. If it fails, it leaves no trace.
+    Awaited(Tag),
+    /// Its caller will look at the list. If it fails, it is listed so until its tag is used again.
+    Polled(Tag),
+    /// It serves one `fork`, and is never made durable. Its children show this tag.
+    Unnamed(Tag),
+}
+
+impl Naming {
+    /// The tag that it holds.
+    pub fn tag(&self) -> Option<&Tag> {
+        match self {
+            Self::Awaited(tag) | Self::Polled(tag) => Some(tag),
+            Self::Unnamed(_) => None,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Presence {
+    /// It is listed, and its tag is taken.
+    Holding,
+    /// It is listed as failed, and its tag is free.
+    Tombstone,
+    Gone,
+}
+
+/// What deleting a snapshot does to those that name it as their parent.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Dependents {
+    /// If there are any, nothing is deleted.
+    #[default]
+    Refuse,
+    /// They are deleted too.
+    Cascade,
+    /// They stay, and go on working.
+    Keep,
+}
+
+/// A saved guest, from which children start. Dropping the handle leaves the snapshot.
+#[derive(Debug, Clone)]
+pub struct Snapshot {
+    root: Root,
+    actor: ActorRef<SnapshotMsg>,
+    standing: watch::Receiver<Standing>,
+}
+
+impl Snapshot {
+    /// Its name.
+    pub fn tag(&self) -> Tag {
+        self.standing.borrow().info.tag.clone()
+    }
+
+    /// What is known of it now.
+    pub fn info(&self) -> SnapshotInfo {
+        self.standing.borrow().info.clone()
+    }
+
+    /// Waits until it is durable.
+    pub async fn ready(&self) -> Result<()> {
+        self.wait_for(|info| info.status != SnapshotStatus::Writing).await
+    }
+
+    /// Starts `count` children, all or none. Each has been refreshed, and answers at once.
+    pub async fn spawn(&self, count: usize) -> Result<Vec<Sandbox>> {
+        self.spawn_with(count, SpawnOptions::default()).await
+    }
+
+    /// Like [`Self::spawn`], with options.
+    pub async fn spawn_with(&self, count: usize, options: SpawnOptions) -> Result<Vec<Sandbox>> {
+        if self.standing.borrow().info.status == SnapshotStatus::Writing {
+            return Err(Error::StillWriting(self.tag()));
+        }
+        self.spawn_when_written(count, options).await
+    }
+
+    /// Gives up the tag. Running children and other snapshots keep the layers that they need.
+    pub async fn delete(&self) -> Result<()> {
+        self.delete_with(Dependents::default()).await
+    }
+
+    /// Like [`Self::delete`], with a choice about the snapshots that name this one as their parent.
+    pub async fn delete_with(&self, dependents: Dependents) -> Result<()> {
+        let mut others = self.root.ask(RootMsg::Snapshots).await?;
+        others.retain(|other| other.tag() != self.tag());
+        let mut family = vec![self.clone()];
+        let mut next = 0;
+        while dependents != Dependents::Keep && next < family.len() {
+            let parent = family[next].info();
+            family.extend(others.extract_if(.., |other| {
+                let other = other.info();
+                // One that is older named an earlier holder of the tag.
+                other.chained
+                    && other.parent.as_ref() == Some(&parent.tag)
+                    && other.created_at >= parent.created_at
+            }));
+            if dependents == Dependents::Refuse && family.len() > 1 {
+                let dependents = family[1..].iter().map(Self::tag).collect();
+                return Err(Error::HasDependents { tag: parent.tag, dependents });
+            }
+            next += 1;
+        }
+        for snapshot in family.iter().rev() {
+            ask(&snapshot.actor, SnapshotMsg::Retire)
+                .await
+                .ok_or_else(|| snapshot.not_found())??;
+        }
+        Ok(())
+    }
+}
+
+impl Snapshot {
+    fn start(nursery: &Nursery, tag: Tag, seed: Seed) -> Result<Self> {
+        let info = SnapshotInfo::new(tag.clone(), nursery.services.store.dir_of(&tag));
+        let (state, standing) = actor::State::new(nursery.services.clone(), info, seed);
+        Ok(Self {
+            root: nursery.root.clone(),
+            actor: nursery.spawn(SnapshotActor, state)?,
+            standing,
+        })
+    }
+
+    pub(crate) fn stored(
+        nursery: &Nursery,
+        tag: Tag,
+        found: Result<Published, StoreError>,
+    ) -> Result<Self> {
+        Self::start(nursery, tag, Seed::Stored(found.map(Box::new)))
+    }
+
+    pub(crate) fn reserve(nursery: &Nursery, naming: Naming) -> Result<(Reservation, Self)> {
+        let (Naming::Awaited(tag) | Naming::Polled(tag) | Naming::Unnamed(tag)) = &naming;
+        let snapshot = Self::start(nursery, tag.clone(), Seed::Reserved(naming.clone()))?;
+        Ok((Reservation::new(snapshot.actor.clone(), naming.tag().cloned()), snapshot))
+    }
+
+    pub(crate) fn actor_id(&self) -> ActorId {
+        self.actor.get_id()
+    }
+
+    pub(crate) fn presence(&self) -> Presence {
+        self.standing.borrow().presence
+    }
+
+    fn not_found(&self) -> Error {
+        Error::SnapshotNotFound(self.tag())
+    }
+
+    /// Waits until `reached` holds. A failure on the way is the result.
+    async fn wait_for(&self, reached: impl Fn(&SnapshotInfo) -> bool) -> Result<()> {
+        let mut standing = self.standing.clone();
+        let standing =
+            standing.wait_for(|now| now.info.error.is_some() || reached(&now.info)).await;
+        standing.map_err(|_| Error::ShutDown)?.info.error.clone().map_or(Ok(()), Err)
+    }
+
+    /// Waits until the source has been captured, and runs again.
+    pub(crate) async fn captured(&self) -> Result<()> {
+        self.wait_for(|info| info.pause.is_some()).await
+    }
+
+    /// Waits for a write that has begun.
+    pub(crate) async fn finish(&self) {
+        if ask(&self.actor, SnapshotMsg::IsWriting).await == Some(true) {
+            let _ = self.ready().await;
+        }
+    }
+
+    pub(crate) async fn spawn_when_written(
+        &self,
+        count: usize,
+        options: SpawnOptions,
+    ) -> Result<Vec<Sandbox>> {
+        Ok(self.root.start_sandboxes(Origin::Snapshot(self.clone()), count, options).await?.claim())
+    }
+
+    pub(crate) async fn lease(&self) -> Result<Lease> {
+        let leased = ask(&self.actor, SnapshotMsg::Lease).await;
+        leased.ok_or_else(|| self.info().error.unwrap_or_else(|| self.not_found()))?
+    }
+
+    /// Ends an actor that has nothing in the store.
+    pub(crate) fn dismiss(&self) {
+        self.actor.stop(None);
+    }
+}

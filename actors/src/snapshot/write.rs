@@ -1,0 +1,111 @@
+//! The snapshot's half of a BRANCH: from a captured guest to layers, and to a tag.
+
+use std::sync::Arc;
+
+use offshoot_store::{Contents, Draft, PAGE, Published, Record};
+use offshoot_vmm::client::Twin;
+use ractor::ActorRef;
+
+use super::actor::SnapshotMsg;
+use crate::error::{Result, lift};
+use crate::mail::blocking;
+use crate::root::Services;
+use crate::sandbox::Settlement;
+use crate::{Error, Tag};
+
+/// The right to fill a new snapshot. If it is dropped unused, the snapshot goes away.
+pub struct Reservation {
+    snapshot: Option<ActorRef<SnapshotMsg>>,
+    /// `None` for the snapshot behind a `fork`.
+    pub tag: Option<Tag>,
+    /// Whether the user named the parent.
+    pub chained: bool,
+    /// What the snapshot's waiters are told if this is dropped.
+    pub if_dropped: Error,
+}
+
+impl Reservation {
+    pub(super) fn new(snapshot: ActorRef<SnapshotMsg>, tag: Option<Tag>) -> Self {
+        Self { snapshot: Some(snapshot), tag, chained: false, if_dropped: Error::ShutDown }
+    }
+
+    pub fn fill(mut self, capture: Capture) {
+        self.send(SnapshotMsg::Fill(Box::new(capture)));
+    }
+
+    pub fn abandon(mut self, error: Error) {
+        self.send(SnapshotMsg::Abandon(error));
+    }
+
+    fn send(&mut self, message: SnapshotMsg) {
+        self.snapshot.take().map(|snapshot| snapshot.cast(message));
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        self.send(SnapshotMsg::Abandon(self.if_dropped.clone()));
+    }
+}
+
+/// A guest at one instant. Its source already runs on.
+pub struct Capture {
+    pub record: Record,
+    /// The RAM is still without the layer that the twin is writing.
+    pub contents: Contents,
+    pub twin: Twin,
+    pub layer: Draft,
+    pub source: Settlement,
+}
+
+/// A complete snapshot.
+#[derive(Clone)]
+pub enum Kept {
+    Published(Arc<Published>),
+    Unnamed(Arc<(Record, Contents)>),
+}
+
+impl Kept {
+    pub fn record(&self) -> &Record {
+        match self {
+            Self::Published(published) => &published.record,
+            Self::Unnamed(unnamed) => &unnamed.0,
+        }
+    }
+
+    pub fn contents(&self) -> Result<Contents> {
+        match self {
+            Self::Published(published) => published.contents().map_err(lift),
+            Self::Unnamed(unnamed) => Ok(unnamed.1.clone()),
+        }
+    }
+}
+
+/// Waits for the twin, and publishes under `tag` if there is one. Only if all goes well does the
+/// source build on the new layer, so a BRANCH that fails changes nothing.
+pub async fn write(capture: Capture, tag: Option<Tag>, services: Arc<Services>) -> Result<Kept> {
+    let Capture { mut record, contents, twin, layer, source } = capture;
+    let written = twin.written().await.map_err(|error| Error::Storage(error.to_string()))?;
+    let stored = written.extents.iter().filter(|extent| extent.at.is_some());
+    record.diff_bytes = Some(stored.map(|extent| extent.count.saturating_mul(PAGE)).sum());
+    record.diff_us = Some(written.took.as_micros() as u64);
+
+    let (kept, contents) = blocking(move || {
+        let Contents { mut memory, disk, machine } = contents;
+        memory.push(layer.finish(written.extents));
+        let store = &services.store;
+        let (memory, disk) =
+            (memory.bounded(store).map_err(lift)?, disk.bounded(store).map_err(lift)?);
+        let contents = Contents { memory, disk, machine };
+        let kept = match tag {
+            Some(tag) => {
+                Kept::Published(Arc::new(store.publish(&tag, record, &contents).map_err(lift)?))
+            }
+            None => Kept::Unnamed(Arc::new((record, contents.clone()))),
+        };
+        Ok((kept, contents))
+    })
+    .await?;
+    source.build_on(contents).await;
+    Ok(kept)
+}

@@ -1,0 +1,58 @@
+//! The HTTP gateway. It parses, authenticates, calls one handle and replies.
+
+mod refusal;
+mod request;
+mod routes;
+mod sandboxes;
+mod snapshots;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use hyper::server::conn::http1;
+use hyper_util::rt::TokioIo;
+use hyper_util::server::graceful::GracefulShutdown;
+use hyper_util::service::TowerToHyperService;
+use offshoot::Runtime;
+use tokio::net::TcpListener;
+
+use crate::Token;
+use crate::types::Accel;
+
+/// How long the last replies get to leave.
+const FAREWELL: Duration = Duration::from_secs(2);
+/// When descriptors have run out, trying to accept again at once would only spin.
+const ACCEPT_BACKOFF: Duration = Duration::from_millis(50);
+
+pub struct Gateway {
+    pub runtime: Runtime,
+    /// Without one, every request is served.
+    pub token: Option<Token>,
+    pub accel: Accel,
+}
+
+impl Gateway {
+    /// Serves until `stop` is done. Calls in flight are answered if they end by then.
+    pub async fn serve(self, listener: TcpListener, stop: impl Future<Output = ()>) {
+        let service = TowerToHyperService::new(warp::service(routes::filter(Arc::new(self))));
+        let connections = GracefulShutdown::new();
+        let accept = async {
+            loop {
+                let Ok((stream, _)) = listener.accept().await else {
+                    tokio::time::sleep(ACCEPT_BACKOFF).await;
+                    continue;
+                };
+                let _ = stream.set_nodelay(true);
+                let connection =
+                    http1::Builder::new().serve_connection(TokioIo::new(stream), service.clone());
+                tokio::spawn(connections.watch(connection));
+            }
+        };
+        tokio::select! {
+            () = stop => {}
+            () = accept => {}
+        }
+        drop(listener);
+        let _ = tokio::time::timeout(FAREWELL, connections.shutdown()).await;
+    }
+}

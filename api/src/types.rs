@@ -1,0 +1,255 @@
+//! The bodies of requests and replies. `docs/http-api.md` describes each field.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+pub type Strings = BTreeMap<String, String>;
+
+fn one() -> usize {
+    1
+}
+
+fn yes() -> bool {
+    true
+}
+
+pub fn default_timeout_secs() -> u64 {
+    30
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Problem {
+    pub error: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Version {
+    pub version: String,
+    pub api: String,
+    /// Other servers of this API do not say.
+    pub accel: Option<Accel>,
+}
+
+/// What the daemon's guests run on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Accel {
+    Kvm,
+    Emulated,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct BuildRequest {
+    pub tag: String,
+    /// The text of a `recipe.toml`.
+    pub recipe: String,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct DeleteQuery {
+    pub cascade: bool,
+    pub force: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Snapshot {
+    pub tag: String,
+    pub dir: String,
+    pub created_at_unix: u64,
+    pub status: String,
+    pub bootable: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub vcpus: Option<u8>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory_mib: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub branched_from: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pause_ms: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pause_us: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub diff_ms: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub diff_physical_bytes: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub diff_logical_bytes: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub warning: Option<String>,
+}
+
+/// The body of a spawn, and without the tag that of a fork.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct SpawnRequest {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub snapshot_tag: Option<String>,
+    #[serde(default = "one")]
+    pub n: usize,
+    pub memory_limit_mib: Option<u64>,
+    pub ttl_secs: Option<u64>,
+    pub env: Option<Strings>,
+    pub labels: Option<Strings>,
+    pub reseed: Option<bool>,
+
+    /// These four tune forkd, and have nothing to tune here.
+    #[serde(default)]
+    pub per_child_netns: bool,
+    #[serde(default)]
+    pub prewarm: bool,
+    #[serde(default)]
+    pub live_fork: bool,
+    #[serde(default)]
+    pub hugepages: bool,
+
+    /// These three are read only to refuse what this release cannot do.
+    pub restart: Option<String>,
+    pub network: Option<Network>,
+    pub mounts: Option<Vec<serde_json::Value>>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Network {
+    pub egress: String,
+}
+
+impl SpawnRequest {
+    pub fn new(snapshot_tag: Option<&str>, n: usize) -> Self {
+        Self {
+            snapshot_tag: snapshot_tag.map(Into::into),
+            n,
+            memory_limit_mib: None,
+            ttl_secs: None,
+            env: None,
+            labels: None,
+            reseed: None,
+            per_child_netns: false,
+            prewarm: false,
+            live_fork: false,
+            hugepages: false,
+            restart: None,
+            network: None,
+            mounts: None,
+        }
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Sandbox {
+    pub id: String,
+    pub snapshot_tag: String,
+    pub netns: Option<String>,
+    pub guest_addr: String,
+    pub created_at_unix: u64,
+    pub pid: Option<u32>,
+    pub memory_limit_mib: Option<u64>,
+    pub has_branched: bool,
+    pub branch_count: u64,
+    pub last_branch_memory_path: Option<String>,
+    #[serde(default)]
+    pub status: String,
+    #[serde(default)]
+    pub restarts: u64,
+    pub error: Option<String>,
+    #[serde(default)]
+    pub labels: Strings,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Pong {
+    pub pong: bool,
+    pub numpy_version: String,
+    pub pid: u32,
+    pub agent_lang: String,
+    pub warmup_ready: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ExecRequest {
+    pub args: Vec<String>,
+    #[serde(default = "default_timeout_secs")]
+    pub timeout_secs: u64,
+    pub env: Option<Strings>,
+    pub cwd: Option<String>,
+    pub user: Option<String>,
+    pub stdin: Option<String>,
+}
+
+impl ExecRequest {
+    pub fn new(args: Vec<String>) -> Self {
+        Self {
+            args,
+            timeout_secs: default_timeout_secs(),
+            env: None,
+            cwd: None,
+            user: None,
+            stdin: None,
+        }
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ExecReply {
+    pub stdout: String,
+    pub stderr: String,
+    pub exit_code: i32,
+    #[serde(default)]
+    pub timed_out: bool,
+    #[serde(default)]
+    pub truncated: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct EvalRequest {
+    pub code: String,
+    #[serde(default = "default_timeout_secs")]
+    pub timeout_secs: u64,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct EvalReply {
+    pub result: Option<String>,
+    pub error: Option<String>,
+    pub exit_code: i32,
+    /// Kept as text, so that no large number loses digits.
+    pub value: Option<Box<RawValue>>,
+    pub stdout: String,
+    pub stderr: String,
+    pub timed_out: bool,
+    pub truncated: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct BranchRequest {
+    pub tag: Option<String>,
+    pub mode: Option<BranchMode>,
+    #[serde(default)]
+    pub diff: bool,
+    #[serde(default)]
+    pub live: bool,
+    #[serde(default)]
+    pub measure_diff: bool,
+    #[serde(default = "yes")]
+    pub wait: bool,
+    pub parent_tag: Option<String>,
+}
+
+/// forkd's ways to branch. All take the same path here.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum BranchMode {
+    Full,
+    Diff,
+    Live,
+}
+
+impl BranchRequest {
+    pub fn new(tag: Option<&str>, wait: bool) -> Self {
+        let (tag, mode) =
+            (tag.map(Into::into), Some(if wait { BranchMode::Diff } else { BranchMode::Live }));
+        Self { tag, mode, diff: false, live: false, measure_diff: false, wait, parent_tag: None }
+    }
+}

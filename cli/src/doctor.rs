@@ -1,0 +1,146 @@
+//! `doctor`: what this host can do, and the fix for what it cannot.
+
+use std::fs::File;
+use std::io::ErrorKind;
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use offshoot::Config;
+use offshoot_api::client::ClientError;
+use offshoot_api::types::Accel;
+use rustix::fs::{Access, access, statvfs};
+use rustix::process::{Resource, getrlimit};
+use serde::Serialize;
+
+use crate::connect::Daemon;
+use crate::print::{Printer, lines};
+
+/// About what the quickstart takes in the cache, and again in the home.
+const WANTED_MIB: u64 = 1500;
+/// Four for each of a thousand sandboxes, and their calls.
+const WANTED_DESCRIPTORS: u64 = 8192;
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Status {
+    Ok,
+    /// Offshoot works, but not as well as it could.
+    Warn,
+    Fail,
+}
+
+#[derive(Serialize)]
+struct Check {
+    name: &'static str,
+    status: Status,
+    detail: String,
+    fix: Option<String>,
+}
+
+impl Check {
+    fn ok(name: &'static str, detail: impl Into<String>) -> Self {
+        Self { name, status: Status::Ok, detail: detail.into(), fix: None }
+    }
+
+    fn lacking(
+        name: &'static str,
+        status: Status,
+        detail: impl Into<String>,
+        fix: impl Into<String>,
+    ) -> Self {
+        Self { name, status, detail: detail.into(), fix: Some(fix.into()) }
+    }
+}
+
+pub fn run(config: &Config, daemon: &Daemon, out: Printer) -> Result<ExitCode> {
+    let kvm = kvm();
+    let emulated = kvm.status != Status::Ok || std::env::var_os(offshoot_image::EMULATED).is_some();
+    let mut checks = vec![kvm];
+    let lacks = offshoot_image::lacks();
+    checks.extend(lacks.is_empty().then(|| Check::ok("images", "mmdebstrap can build images")));
+    checks.extend(
+        lacks
+            .into_iter()
+            .map(|lack| Check::lacking("images", Status::Fail, lack.problem, lack.fix)),
+    );
+    checks.push(folder("home", &config.home, "OFFSHOOT_HOME"));
+    checks.push(folder("cache", &config.cache, "XDG_CACHE_HOME"));
+    checks.extend([descriptors(), reach(daemon)]);
+
+    let accel = if emulated { Accel::Emulated } else { Accel::Kvm };
+    out.result(&serde_json::json!({ "accel": accel, "checks": checks }), || {
+        lines(checks.iter().map(|Check { name, status, detail, fix }| {
+            let status = ["ok", "warn", "FAIL"][*status as usize];
+            let fix = fix.as_ref().map_or(String::new(), |fix| format!("\n{:18}fix: {fix}", ""));
+            format!("{status:5} {name:11} {detail}{fix}")
+        }))
+    })?;
+    Ok(u8::from(checks.iter().any(|check| check.status == Status::Fail)).into())
+}
+
+fn kvm() -> Check {
+    let Err(error) = offshoot::check_kvm() else {
+        return Check::ok("kvm", "guest code runs on KVM");
+    };
+    let opened = File::options().read(true).write(true).open("/dev/kvm");
+    let fix = match opened.map_err(|error| error.kind()) {
+        Err(ErrorKind::PermissionDenied) => "sudo usermod -aG kvm $USER, then log in again",
+        _ => {
+            "for full speed, use a machine with VT-x or AMD-V turned on, or a VM with nested virtualization"
+        }
+    };
+    Check::lacking("kvm", Status::Warn, format!("{error}; the emulated host will be used"), fix)
+}
+
+fn folder(name: &'static str, dir: &Path, variable: &str) -> Check {
+    let (shown, existing) =
+        (dir.display(), dir.ancestors().find(|dir| dir.exists()).unwrap_or(dir));
+    let elsewhere = format!("set {variable} to another folder");
+    let free =
+        statvfs(existing).map_or(0, |space| space.f_bavail.saturating_mul(space.f_frsize) >> 20);
+    if !existing.is_dir() || access(existing, Access::WRITE_OK).is_err() {
+        Check::lacking(name, Status::Fail, format!("{shown} cannot be written"), elsewhere)
+    } else if free < WANTED_MIB {
+        Check::lacking(
+            name,
+            Status::Warn,
+            format!("{shown} has only {free} MiB free"),
+            format!("free some space, or {elsewhere}"),
+        )
+    } else {
+        Check::ok(name, format!("{shown}, {} GiB free", free >> 10))
+    }
+}
+
+fn descriptors() -> Check {
+    match getrlimit(Resource::Nofile).maximum {
+        Some(most @ ..WANTED_DESCRIPTORS) => Check::lacking(
+            "open files",
+            Status::Warn,
+            format!("the hard limit of {most} is enough for about {} sandboxes", most / 5),
+            format!("sudo prlimit --pid $$ --nofile=:{WANTED_DESCRIPTORS}"),
+        ),
+        _ => Check::ok("open files", "the hard limit is enough for 1000 sandboxes"),
+    }
+}
+
+fn reach(daemon: &Daemon) -> Check {
+    let url = &daemon.url;
+    match daemon.probe().version() {
+        Ok(found) => Check::ok("daemon", format!("version {} at {url}", found.version)),
+        Err(ClientError::NoDaemon { .. }) => Check::ok("daemon", format!("none at {url}")),
+        Err(error @ ClientError::Refused { status: 401, .. }) => Check::lacking(
+            "daemon",
+            Status::Fail,
+            format!("{url}: {error}"),
+            "set OFFSHOOT_TOKEN to its token",
+        ),
+        Err(error) => Check::lacking(
+            "daemon",
+            Status::Warn,
+            error.to_string(),
+            "wait if it is starting, or check OFFSHOOT_URL",
+        ),
+    }
+}

@@ -1,0 +1,95 @@
+//! `spawn`, `fork`, `ls` and `kill`.
+
+use std::time::Instant;
+
+use anyhow::{Result, bail};
+use offshoot::Tag;
+use offshoot_api::client::ClientError;
+use offshoot_api::types::SpawnRequest;
+
+use crate::args::{Children, Kill};
+use crate::connect::Daemon;
+use crate::print::{Printer, age, lines, table, time};
+use crate::progress::Progress;
+
+/// Fewer than this start too quickly for a word about it.
+const MANY: usize = 10;
+
+/// Starts children of the sandbox `source`, or else of the snapshot `tag`.
+pub fn start(
+    daemon: &Daemon,
+    source: Option<String>,
+    tag: Option<Tag>,
+    children: Children,
+    out: Printer,
+) -> Result<()> {
+    let request = SpawnRequest {
+        env: Some(children.env.into_iter().collect()),
+        labels: Some(children.label.into_iter().collect()),
+        ttl_secs: children.ttl_secs,
+        reseed: Some(!children.no_reseed),
+        memory_limit_mib: children.memory_limit_mib,
+        ..SpawnRequest::new(tag.as_ref().map(Tag::as_str), children.n)
+    };
+    let (client, asked) = (daemon.connect()?, Instant::now());
+    let progress = (children.n >= MANY)
+        .then(|| Progress::starting(&format!("Starting {} sandboxes", children.n)));
+    let started = source.map_or_else(|| client.spawn(&request), |id| client.fork(&id, &request))?;
+    drop(progress);
+    eprintln!("Started {} in {}", started.len(), time(asked.elapsed()));
+    out.result(&started, || lines(started.iter().map(|sandbox| &sandbox.id)))
+}
+
+pub fn list(daemon: &Daemon, out: Printer) -> Result<()> {
+    let sandboxes = daemon.connect()?.sandboxes()?;
+    let rows = sandboxes.iter().map(|sandbox| {
+        [
+            sandbox.id.clone(),
+            sandbox.snapshot_tag.clone(),
+            age(sandbox.created_at_unix),
+            sandbox.branch_count.to_string(),
+            sandbox
+                .error
+                .as_ref()
+                .map_or(sandbox.status.clone(), |why| format!("{}: {why}", sandbox.status)),
+        ]
+    });
+    out.result(&sandboxes, || table(["ID", "SNAPSHOT", "AGE", "BRANCHES", "STATUS"], rows))
+}
+
+pub fn kill(daemon: &Daemon, args: Kill, out: Printer) -> Result<()> {
+    let client = daemon.connect()?;
+    if !args.ids.is_empty() {
+        return for_each(&args.ids, out, |id| client.kill(id));
+    }
+    let mut sandboxes = client.sandboxes()?;
+    sandboxes
+        .retain(|sandbox| args.tag.as_ref().is_none_or(|tag| tag.as_str() == sandbox.snapshot_tag));
+    let ids: Vec<_> = sandboxes.into_iter().map(|sandbox| sandbox.id).collect();
+    for_each(&ids, out, |id| match client.kill(id) {
+        // It has ended since it was listed.
+        Err(ClientError::Refused { status: 404, .. }) => Ok(()),
+        other => other,
+    })
+}
+
+/// Acts on every name even if some fail, and prints those that did not.
+pub fn for_each(
+    names: &[String],
+    out: Printer,
+    act: impl Fn(&str) -> Result<(), ClientError>,
+) -> Result<()> {
+    let (mut done, mut failures) = (Vec::new(), Vec::new());
+    for name in names {
+        match act(name) {
+            Ok(()) => done.push(name),
+            Err(error) => failures.push(error.to_string()),
+        }
+    }
+    out.result(&done, || lines(&done))?;
+    failures.dedup();
+    if !failures.is_empty() {
+        bail!(failures.join("\nerror: "));
+    }
+    Ok(())
+}
