@@ -1,0 +1,182 @@
+//! Crashes stay in their sandbox, and nothing is left behind.
+
+use std::fs;
+use std::time::Duration;
+
+use offshoot::{Command, Config, Error, Runtime, SandboxStatus, SpawnOptions};
+use offshoot_api::client::{Client, ClientError};
+use offshoot_api::types::{BranchRequest, DeleteQuery, ExecRequest, SpawnRequest};
+use rustix::process::Signal;
+
+use crate::rig::*;
+use crate::support::*;
+
+#[tokio::test]
+async fn a_sandbox_that_dies_fails_its_calls_and_harms_no_other() {
+    let guests = python().spawn_many(4).await;
+    let [killed, panicked, powered_off, bystander] = &guests[..] else { unreachable!() };
+    let cut_off = async |guest: &Guest, script: &str| {
+        let error =
+            guest.exec(Command::shell(format!("{script}; sleep 300")).timeout(PATIENCE)).await;
+        let Err(Error::SandboxFailed { reason, .. }) = error else { panic!("{error:?}") };
+        assert_eq!(
+            (guest.info().status, guest.info().error),
+            (SandboxStatus::Failed, Some(reason.clone()))
+        );
+        reason
+    };
+    let kill = async {
+        killed.await_file("/tmp/busy").await;
+        signal(killed.info().pid.unwrap(), Signal::KILL);
+    };
+
+    assert!(tokio::join!(cut_off(killed, "touch /tmp/busy"), kill).0.contains("VMM process ended"));
+    assert!(cut_off(panicked, "echo c > /proc/sysrq-trigger").await.contains("crashed"));
+    assert!(cut_off(powered_off, "echo o > /proc/sysrq-trigger").await.contains("powered off"));
+
+    assert!(String::from_utf8_lossy(&panicked.logs().await.unwrap()).contains("Kernel panic"));
+    assert!(matches!(killed.branch(new_tag()).await, Err(Error::SandboxFailed { .. })));
+    assert_eq!(bystander.fork_one().await.py("1 + 1").await, "2");
+    killed.kill().await.unwrap();
+    assert!(matches!(RIG.runtime.sandbox(killed.id()).await, Err(Error::SandboxNotFound(_))));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_ttl_or_dropping_the_runtime_ends_a_sandbox() {
+    let home = home();
+    let runtime = Runtime::start(Config::with_home(home.path()).unwrap()).await.unwrap();
+    let snapshot = runtime.snapshot(&tag("python")).await.unwrap();
+    let brief =
+        snapshot.spawn_with(1, SpawnOptions::default().ttl(Duration::from_secs(1))).await.unwrap();
+    let lasting = snapshot.spawn(1).await.unwrap().remove(0);
+    let pid = lasting.info().pid.unwrap();
+
+    eventually("its ttl has passed", || brief[0].info().status == SandboxStatus::Killed);
+    assert!(lasting.ping().await.unwrap().numpy_version.is_some());
+    drop(runtime);
+
+    eventually("its VMM has ended", || !is_alive(pid));
+}
+
+#[test]
+fn a_killed_spawner_is_replaced_and_a_killed_daemon_leaves_no_process_or_file() {
+    let home = home();
+    let daemon = Daemon::start(home.path());
+    let files = daemon.stored_files();
+    let first = daemon.spawn_one("python");
+    let vmm = daemon.client.sandbox(&first).unwrap().pid.unwrap();
+    let spawner = descendants(daemon.process.id()).into_iter().find(|pid| *pid != vmm).unwrap();
+    signal(spawner, Signal::KILL);
+    eventually("the spawner has ended", || !is_alive(spawner));
+    let child = daemon.client.fork(&first, &SpawnRequest::new(None, 1)).unwrap().remove(0);
+    assert_eq!(daemon.py(&child.id, "1 + 1"), "2");
+    let processes = [descendants(daemon.process.id()), vec![vmm]].concat();
+
+    signal(daemon.process.id(), Signal::KILL);
+
+    eventually("its processes have ended", || !processes.iter().any(|pid| is_alive(*pid)));
+    drop(daemon);
+    assert_eq!(Daemon::start(home.path()).stored_files(), files);
+}
+
+/// All that a daemon holds. The descriptors of its HTTP connections come and go, so the client here
+/// keeps none open.
+fn holdings(daemon: &Daemon) -> (usize, usize, usize, Vec<String>) {
+    let processes = [descendants(daemon.process.id()), vec![daemon.process.id()]].concat();
+    let count = |pid: &u32| fs::read_dir(format!("/proc/{pid}/fd")).map_or(0, Iterator::count);
+    let maps =
+        processes.iter().filter_map(|pid| fs::read_to_string(format!("/proc/{pid}/maps")).ok());
+    let mapped_files = maps.collect::<String>().lines().filter(|line| line.contains('/')).count();
+    (processes.len(), processes.iter().map(count).sum(), mapped_files, daemon.stored_files())
+}
+
+/// Runs `work` with a client of its own, and then expects the daemon to be as it was.
+fn leaves_nothing(work: impl FnOnce(&Client, &str)) {
+    let home = home();
+    let mut launcher = in_home("sh", home.path());
+    launcher.args(["-c", r#"ulimit -Sn 1024 && exec "$@""#, "sh", OFFSHOOT]);
+    let daemon = Daemon::start_by(home.path(), launcher);
+    let token = fs::read_to_string(home.path().join("token")).unwrap();
+    // The first spawn starts the spawner and opens the snapshot, which both stay. The count of open
+    // sockets is settled once the daemon has seen the CLI's connections close.
+    stdout_of(&mut daemon.cli(&["spawn", "--tag", "python"]));
+    stdout_of(&mut daemon.cli(&["kill", "--all"]));
+    let tcp = || fs::read_to_string("/proc/net/tcp").unwrap();
+    let port = format!(
+        ":{:04X} ",
+        daemon.client.url().rsplit(':').next().unwrap().parse::<u16>().unwrap()
+    );
+    let is_open = |line: &&str| {
+        line.get(14..20) == Some(&port) && line.split_whitespace().nth(9) != Some("0")
+    };
+    eventually("only the listener is left", || tcp().lines().filter(is_open).count() == 1);
+    let baseline = holdings(&daemon);
+
+    work(&Client::new(daemon.client.url(), Some(token.trim().into())), token.trim());
+
+    eventually("the daemon holds what it held before", || {
+        let now = holdings(&daemon);
+        (now.0, now.2, &now.3) == (baseline.0, baseline.2, &baseline.3) && now.1 <= baseline.1
+    });
+    assert_eq!(
+        (daemon.client.sandboxes().unwrap().len(), daemon.tags()),
+        (0, vec!["python".into()])
+    );
+}
+
+/// A call that lost a race is refused for that reason and no other.
+fn may_lose<T>(result: Result<T, ClientError>) -> Option<T> {
+    match result {
+        Err(ClientError::Refused { status: 404, .. }) => None,
+        other => Some(other.unwrap()),
+    }
+}
+
+#[test]
+fn racing_spawns_branches_execs_and_kills_leave_nothing_behind() {
+    leaves_nothing(|client, token| {
+        let spawn = |tag: &str, count| client.spawn(&SpawnRequest::new(Some(tag), count));
+        for round in 0..8 {
+            let id = &spawn("python", 1).unwrap()[0].id;
+            let tag = &format!("race-{round}");
+            let write = ["sh", "-c", "echo x > /root/x; sync; sleep 1"].map(String::from);
+            std::thread::scope(|scope| {
+                scope.spawn(|| may_lose(client.exec(id, &ExecRequest::new(write.into()))));
+                scope.spawn(|| may_lose(client.fork(id, &SpawnRequest::new(None, 2))));
+                scope.spawn(|| {
+                    may_lose(client.branch(id, &BranchRequest::new(Some(tag), true)))?;
+                    scope.spawn(|| may_lose(spawn(tag, 2)));
+                    Some(client.delete_snapshot(tag, &DeleteQuery::default()).unwrap())
+                });
+                // Each round, the kill falls at another point of the others.
+                std::thread::sleep(Duration::from_millis(6 * round * round));
+                client.kill(id).unwrap();
+            });
+            for sandbox in client.sandboxes().unwrap() {
+                assert!(&sandbox.id != id && is_alive(sandbox.pid.unwrap()));
+                assert!(client.ping(&sandbox.id).unwrap().pong);
+                client.kill(&sandbox.id).unwrap();
+                assert!(!is_alive(sandbox.pid.unwrap()));
+            }
+        }
+        // A client that hangs up in the middle of a spawn.
+        let impatient = Client::with_timeout(
+            client.url(),
+            Some(token.into()),
+            Some(Duration::from_millis(150)),
+        );
+        assert!(impatient.spawn(&SpawnRequest::new(Some("python"), 1000)).is_err());
+    });
+}
+
+#[test]
+#[ignore = "long"]
+fn a_thousand_cycles_and_more_children_than_a_soft_limit_of_1024_allows_leave_nothing_behind() {
+    leaves_nothing(|client, _| {
+        for count in [300].into_iter().chain([10; 70]) {
+            for sandbox in client.spawn(&SpawnRequest::new(Some("python"), count)).unwrap() {
+                client.kill(&sandbox.id).unwrap();
+            }
+        }
+    });
+}

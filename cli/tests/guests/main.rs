@@ -1,0 +1,18 @@
+//! Tests on real Linux guests. Without hardware KVM, this program moves to the emulated host.
+//!
+//! Those marked `long` are run by `scripts/test --long`.
+
+mod cli;
+mod clones;
+mod cpu_state;
+mod diffs;
+mod disks;
+mod eval;
+mod exec;
+mod http;
+mod in_flight;
+mod lifecycle;
+mod machines;
+mod rig;
+#[path = "../support/mod.rs"]
+mod support;

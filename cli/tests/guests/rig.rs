@@ -1,0 +1,197 @@
+//! One runtime with a warm snapshot for all tests, and short ways to talk to its sandboxes.
+
+use std::env;
+use std::fs;
+use std::ops::Deref;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command as Process;
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use offshoot::{Code, Command, Config, Recipe, Runtime, Sandbox, Snapshot, Tag};
+use offshoot_api::types::SpawnRequest;
+use tempfile::TempDir;
+
+use crate::support::*;
+
+pub struct Rig {
+    /// The actors run here, so that they outlive each test's own tokio runtime.
+    tokio: tokio::runtime::Runtime,
+    pub runtime: Runtime,
+    python: Snapshot,
+    dir: PathBuf,
+}
+
+pub static RIG: LazyLock<Rig> = LazyLock::new(|| {
+    move_to_a_fit_host();
+    // A static is never dropped, so each run clears away the one before.
+    let dir =
+        env::temp_dir().join(format!("offshoot-tests-{}", rustix::process::getuid().as_raw()));
+    for old in fs::read_dir(&dir).into_iter().flatten().flatten() {
+        if !old.file_name().to_str().and_then(|pid| pid.parse().ok()).is_some_and(is_alive) {
+            fs::remove_dir_all(old.path()).unwrap();
+        }
+    }
+    let dir = dir.join(std::process::id().to_string());
+    let config = Config::with_home(dir.join("home")).unwrap();
+
+    let tokio = tokio::runtime::Runtime::new().unwrap();
+    let start = async {
+        let runtime = Runtime::start(config).await.unwrap();
+        let python = runtime.build(&Recipe::find("python-numpy").unwrap(), tag("python")).await;
+        (runtime, python.unwrap_or_else(|error| panic!("{error}")))
+    };
+    let (runtime, python) =
+        std::thread::scope(|s| s.spawn(|| tokio.block_on(start)).join().unwrap());
+    link_store(&dir.join("home"), &dir.join("template"));
+    Rig { tokio, runtime, python, dir }
+});
+
+/// The tests need KVM, and a mount namespace for a small disk.
+fn move_to_a_fit_host() {
+    let may_mount =
+        Process::new("unshare").args(["-Urm", "true"]).status().is_ok_and(|s| s.success());
+    if offshoot::check_kvm().is_ok() && may_mount {
+        return;
+    }
+    stdout_of(Process::new(OFFSHOOT).args(["build", "--prepare", "python-numpy"]));
+    let mut emulate = Process::new(OFFSHOOT);
+    emulate.env("TMPDIR", "/tmp").stdin(std::process::Stdio::null());
+    let this = env::current_exe().unwrap();
+    emulate.arg("emulate");
+    for dir in [&this, Path::new(OFFSHOOT)].map(|program| program.parent().unwrap()) {
+        emulate.arg("--allow-path").arg(dir);
+    }
+    panic!("{}", emulate.arg("--").arg(this).args(env::args_os().skip(1)).exec());
+}
+
+/// Stored files never change, so links to them make a second store.
+fn link_store(from: &Path, to: &Path) {
+    fs::create_dir_all(to.join("store")).unwrap();
+    let parts = ["layers", "snapshots"].map(|part| from.join("store").join(part));
+    stdout_of(Process::new("cp").arg("-al").args(parts).arg(to.join("store")));
+}
+
+/// A home of its own that has the snapshot `python`.
+pub fn home() -> TempDir {
+    let home = tempfile::tempdir_in(&RIG.dir).unwrap();
+    link_store(&RIG.dir.join("template"), home.path());
+    home
+}
+
+pub fn python() -> Snapshot {
+    RIG.python.clone()
+}
+
+/// The Python recipe on another machine. Its root is the same, so the cache has it.
+pub async fn python_on(vcpus: u8, memory_mib: u32) -> Snapshot {
+    let text = include_str!("../../../recipes/python-numpy/recipe.toml")
+        .replace("vcpus = 1", &format!("vcpus = {vcpus}"))
+        .replace("memory_mib = 512", &format!("memory_mib = {memory_mib}"));
+    let built = RIG.runtime.build(&Recipe::parse(&text).unwrap(), new_tag()).await;
+    built.unwrap_or_else(|error| panic!("{error}"))
+}
+
+pub fn tag(text: &str) -> Tag {
+    text.parse().unwrap()
+}
+
+pub fn new_tag() -> Tag {
+    static NEXT: AtomicU32 = AtomicU32::new(0);
+    tag(&format!("test-{}", NEXT.fetch_add(1, Ordering::Relaxed)))
+}
+
+pub trait Spawn {
+    async fn spawn_many(&self, count: usize) -> Vec<Guest>;
+
+    async fn spawn_one(&self) -> Guest {
+        self.spawn_many(1).await.remove(0)
+    }
+}
+
+impl Spawn for Snapshot {
+    async fn spawn_many(&self, count: usize) -> Vec<Guest> {
+        self.spawn(count).await.unwrap().into_iter().map(Guest).collect()
+    }
+}
+
+/// A sandbox that is killed at the end of its test.
+pub struct Guest(pub Sandbox);
+
+impl Guest {
+    /// The output of a script, which must succeed.
+    pub async fn sh(&self, script: &str) -> String {
+        let output = self.exec(Command::shell(script).timeout(PATIENCE)).await.unwrap();
+        assert_eq!(output.exit_code, 0, "{script}: {}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap()
+    }
+
+    /// The result of code, which must not raise.
+    pub async fn py(&self, code: &str) -> String {
+        let done = self.eval(Code::new(code).timeout(PATIENCE)).await.unwrap();
+        assert_eq!(done.error, None, "{code}: {}", String::from_utf8_lossy(&done.stderr));
+        done.result.unwrap_or_default()
+    }
+
+    /// Waits until work in the guest has made a file.
+    pub async fn await_file(&self, path: &str) {
+        self.sh(&format!("until test -e {path}; do sleep 0.1; done")).await;
+    }
+
+    pub async fn fork_many(&self, count: usize) -> Vec<Guest> {
+        self.fork(count).await.unwrap().into_iter().map(Guest).collect()
+    }
+
+    pub async fn fork_one(&self) -> Guest {
+        self.fork_many(1).await.remove(0)
+    }
+
+    pub async fn branch_new(&self) -> Snapshot {
+        self.branch(new_tag()).await.unwrap()
+    }
+}
+
+impl Deref for Guest {
+    type Target = Sandbox;
+
+    fn deref(&self) -> &Sandbox {
+        &self.0
+    }
+}
+
+impl Drop for Guest {
+    fn drop(&mut self) {
+        let sandbox = self.0.clone();
+        RIG.tokio.spawn(async move { sandbox.kill().await });
+    }
+}
+
+/// The same short ways, over HTTP.
+impl Daemon {
+    pub fn spawn(&self, tag: &str, count: usize) -> Vec<String> {
+        let spawned = self.client.spawn(&SpawnRequest::new(Some(tag), count)).unwrap();
+        spawned.into_iter().map(|sandbox| sandbox.id).collect()
+    }
+
+    pub fn spawn_one(&self, tag: &str) -> String {
+        self.spawn(tag, 1).remove(0)
+    }
+
+    pub fn py(&self, id: &str, code: &str) -> String {
+        let reply = self.client.eval(id, code, PATIENCE.as_secs()).unwrap();
+        assert_eq!(reply.error, None, "{code}");
+        reply.result.unwrap_or_default()
+    }
+
+    pub fn tags(&self) -> Vec<String> {
+        self.client.snapshots().unwrap().into_iter().map(|snapshot| snapshot.tag).collect()
+    }
+
+    pub fn stored_files(&self) -> Vec<String> {
+        let listed = stdout_of(Process::new("find").current_dir(self.home.join("store")));
+        let mut files: Vec<_> = listed.lines().map(String::from).collect();
+        files.sort();
+        files
+    }
+}

@@ -1,0 +1,133 @@
+//! What both test programs need: the `offshoot` program, its daemon, and a look at processes.
+
+#![allow(dead_code, reason = "each test program uses a part")]
+
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Output, Stdio};
+use std::time::{Duration, Instant};
+
+use offshoot_api::client::Client;
+use rustix::process::{Pid, Signal, kill_process};
+
+pub const OFFSHOOT: &str = env!("CARGO_BIN_EXE_offshoot");
+/// Only a hang takes this long.
+pub const PATIENCE: Duration = Duration::from_secs(180);
+
+/// `program`, with this home and none of the user's own settings.
+pub fn in_home(program: &str, home: &Path) -> Command {
+    let mut command = Command::new(program);
+    for name in [
+        "OFFSHOOT_URL",
+        "OFFSHOOT_TOKEN",
+        "FORKD_URL",
+        "FORKD_TOKEN",
+        "FORKD_BIND",
+        "FORKD_TOKEN_FILE",
+    ] {
+        command.env_remove(name);
+    }
+    command.env("OFFSHOOT_HOME", home).stdin(Stdio::null());
+    command
+}
+
+/// The status, stdout and stderr.
+pub fn outcome(command: &mut Command) -> (i32, String, String) {
+    let Output { status, stdout, stderr } = command.output().unwrap();
+    (status.code().unwrap(), String::from_utf8(stdout).unwrap(), String::from_utf8(stderr).unwrap())
+}
+
+#[track_caller]
+pub fn stdout_of(command: &mut Command) -> String {
+    let (status, stdout, stderr) = outcome(command);
+    assert_eq!(status, 0, "{command:?}\n{stdout}{stderr}");
+    stdout
+}
+
+/// Waits for something that happens on its own, with nobody to report it.
+#[track_caller]
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let started = Instant::now();
+    while !holds() {
+        assert!(started.elapsed() < PATIENCE, "still waiting until {what}");
+        std::thread::sleep(Duration::from_millis(50));
+    }
+}
+
+pub fn signal(pid: u32, signal: Signal) {
+    kill_process(Pid::from_raw(pid as i32).unwrap(), signal).unwrap();
+}
+
+/// The parent of a process that has not ended.
+fn parent_of(pid: u32) -> Option<u32> {
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+    let mut fields = stat.rsplit_once(") ")?.1.split(' ');
+    fields.next().filter(|state| *state != "Z").and(fields.next()?.parse().ok())
+}
+
+pub fn is_alive(pid: u32) -> bool {
+    parent_of(pid).is_some()
+}
+
+pub fn descendants(ancestor: u32) -> Vec<u32> {
+    let all =
+        fs::read_dir("/proc").unwrap().filter_map(|e| e.ok()?.file_name().to_str()?.parse().ok());
+    let descends = |pid: &u32| {
+        std::iter::successors(parent_of(*pid), |p| parent_of(*p)).any(|p| p == ancestor)
+    };
+    all.filter(descends).collect()
+}
+
+/// An `offshoot serve` on a free port.
+pub struct Daemon {
+    pub process: Child,
+    pub client: Client,
+    pub home: PathBuf,
+    /// What it said before it listened.
+    pub preamble: String,
+}
+
+impl Daemon {
+    pub fn start(home: &Path) -> Self {
+        Self::start_by(home, in_home(OFFSHOOT, home))
+    }
+
+    /// `launcher` ends in the `offshoot` program, and takes its arguments.
+    pub fn start_by(home: &Path, mut launcher: Command) -> Self {
+        launcher.args(["serve", "--bind", "127.0.0.1:0"]).stderr(Stdio::piped());
+        let mut process = launcher.spawn().unwrap();
+        let mut lines =
+            BufReader::new(process.stderr.take().unwrap()).lines().map_while(Result::ok);
+        let mut preamble = String::new();
+        let url = loop {
+            let line = lines.next().unwrap_or_else(|| panic!("the daemon ended:\n{preamble}"));
+            match line.strip_prefix("Offshoot is listening on ") {
+                Some(url) => break url.to_owned(),
+                None => preamble += &format!("{line}\n"),
+            }
+        };
+        std::thread::spawn(move || lines.for_each(|line| eprintln!("daemon: {line}")));
+
+        // The daemon may have mounts of its own.
+        let home = PathBuf::from(format!("/proc/{}/root{}", process.id(), home.display()));
+        let token = fs::read_to_string(home.join("token")).unwrap().trim().to_owned();
+        Self { process, client: Client::new(&url, Some(token)), home, preamble }
+    }
+
+    /// The CLI, aimed at this daemon.
+    pub fn cli(&self, args: &[&str]) -> Command {
+        let mut command = in_home(OFFSHOOT, &self.home);
+        command.env("OFFSHOOT_URL", self.client.url()).args(args);
+        command
+    }
+}
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        if self.process.try_wait().unwrap().is_none() {
+            signal(self.process.id(), Signal::TERM);
+            self.process.wait().unwrap();
+        }
+    }
+}
