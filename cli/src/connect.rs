@@ -85,6 +85,8 @@ impl Daemon {
         let mut command = Command::new(env::current_exe()?);
         command.args(["serve", "--bind", DEFAULT_ADDRESS]).env_remove("FORKD_TOKEN_FILE");
         command.env("OFFSHOOT_HOME", &self.home).current_dir("/");
+        // A daemon with the token of the home would refuse the very command that started it.
+        command.envs(self.token.iter().map(|token| (crate::serve::HANDED_TOKEN, token)));
         command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
         // SAFETY: the closure makes one system call. It frees the daemon from this terminal.
         unsafe { command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) };

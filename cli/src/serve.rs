@@ -19,15 +19,15 @@ use crate::args::{AccelChoice, Emulate, Serve};
 use crate::home::{self, Claim};
 use crate::progress::Progress;
 
-/// Carries the token to the daemon inside an emulated host.
-const INSIDE_TOKEN: &str = "OFFSHOOT_INSIDE_TOKEN";
+/// Carries the token to a daemon that another `offshoot` starts.
+pub const HANDED_TOKEN: &str = "OFFSHOOT_HANDED_TOKEN";
 /// A burst of clients may connect before the first is accepted.
 const BACKLOG: i32 = 4096;
 
 pub fn run(config: &Config, args: Serve) -> Result<ExitCode> {
     if args.inside {
         let token =
-            (!args.no_auth).then(|| Token::new(&env::var(INSIDE_TOKEN).unwrap_or_default()));
+            (!args.no_auth).then(|| Token::new(&env::var(HANDED_TOKEN).unwrap_or_default()));
         let listener = stdin().as_fd().try_clone_to_owned()?.into();
         return serve_here(config, listener, token.transpose()?, || ());
     }
@@ -38,7 +38,10 @@ pub fn run(config: &Config, args: Serve) -> Result<ExitCode> {
     let token = match (&args.token_file, args.no_auth) {
         (_, true) => None,
         (Some(path), _) => Some(Token::read(path)?),
-        (None, _) => Some(Token::read_or_create(&config.home.join(home::TOKEN))?),
+        (None, _) => Some(match env::var(HANDED_TOKEN) {
+            Ok(handed) => Token::new(&handed).context("the token that is set cannot be used")?,
+            Err(_) => Token::read_or_create(&config.home.join(home::TOKEN))?,
+        }),
     };
     let listener = listen(&args.bind, token.is_some())?;
     let url = format!("http://{}", listener.local_addr()?);
@@ -59,7 +62,7 @@ pub fn run(config: &Config, args: Serve) -> Result<ExitCode> {
 
     let inner = ["serve", "--inside"].into_iter().chain(token.is_none().then_some("--no-auth"));
     let home = config.home.to_str().context("the home's path is not UTF-8")?;
-    let env = [("OFFSHOOT_HOME", home), (INSIDE_TOKEN, token.as_ref().map_or("", Token::reveal))];
+    let env = [("OFFSHOOT_HOME", home), (HANDED_TOKEN, token.as_ref().map_or("", Token::reveal))];
     in_emulated_host(config, &args.allow_path, announce, |emulation| {
         emulation.serve(&inner.map(Into::into).collect::<Vec<_>>(), &env, listener)
     })

@@ -101,7 +101,7 @@ fn quickstart_starts_a_daemon_cleans_up_and_stop_ends_it() {
     let mut command = offshoot(home.path(), &["emulate", "--allow-path"]);
     command.arg(Path::new(OFFSHOOT).parent().unwrap()).args(["--", "sh", "-c", script, OFFSHOOT]);
 
-    let (status, stdout, stderr) = outcome(&mut command);
+    let (status, stdout, stderr) = outcome(command.env("FORKD_TOKEN", "left-over-from-forkd"));
 
     assert_eq!(status, 0, "{stdout}{stderr}");
     assert!(stderr.contains("Starting a daemon in the background"), "{stderr}");

@@ -36,8 +36,10 @@ pub enum SandboxMsg {
     Expire(Duration),
     /// Replies when the process and the private disk are gone.
     Kill(Option<Reply<()>>),
-    /// From the snapshot of the running BRANCH: its contents, or `None` if it failed.
-    Settled(Option<(Contents, Reply<()>)>),
+    /// From the snapshot of the running BRANCH: its contents, or `None` if they were not written.
+    Settled(Option<Contents>),
+    /// From a snapshot that is complete.
+    Branched(Reply<()>),
     /// From the actor's own tasks.
     Started(Result<Box<Ready>>),
     Vmm(Event),
@@ -181,9 +183,8 @@ impl State {
             SandboxMsg::Vmm(Event::Captured(captured)) => {
                 lineage.captured(myself, &self.standing.borrow().info, captured)
             }
-            SandboxMsg::Settled(None) => lineage.settled(vmm, None),
-            SandboxMsg::Settled(Some((contents, reply))) => {
-                lineage.settled(vmm, Some(contents));
+            SandboxMsg::Settled(contents) => lineage.settled(vmm, contents),
+            SandboxMsg::Branched(reply) => {
                 self.standing.send_modify(|now| now.info.branch_count += 1);
                 let _ = reply.send(());
             }

@@ -27,8 +27,10 @@ const PAUSE_LIMIT: Duration = Duration::from_secs(60);
 
 /// What a guest stands on, and where its BRANCH has got to.
 pub struct Lineage {
-    /// The RAM as of the last BRANCH that succeeded, or else the start.
+    /// The RAM as of the last BRANCH whose layer was written, or else the start.
     memory: Stack,
+    /// The RAM at the start. The twin can find the changes since then too.
+    first_memory: Stack,
     /// The disk under the private one. It grows at every pause, whatever becomes of the BRANCH.
     disk: Stack,
     private_disk: Draft,
@@ -54,20 +56,28 @@ struct Pausing {
     _deadline: OwnedTask,
 }
 
-/// Tells the source how its BRANCH ended. Dropping it reports a failure.
-pub struct Settlement(Option<ActorRef<SandboxMsg>>);
+/// Tells the source how its BRANCH goes on. Dropping it before the layer is whole reports a failure.
+pub struct Settlement {
+    source: ActorRef<SandboxMsg>,
+    settled: bool,
+}
 
 impl Settlement {
-    pub async fn build_on(mut self, contents: Contents) {
-        if let Some(source) = self.0.take() {
-            ask(&source, |reply| SandboxMsg::Settled(Some((contents, reply)))).await;
-        }
+    pub fn build_on(&mut self, contents: Contents) {
+        self.settled = true;
+        let _ = self.source.cast(SandboxMsg::Settled(Some(contents)));
+    }
+
+    pub async fn succeed(self) {
+        ask(&self.source, SandboxMsg::Branched).await;
     }
 }
 
 impl Drop for Settlement {
     fn drop(&mut self) {
-        self.0.take().map(|source| source.cast(SandboxMsg::Settled(None)));
+        if !self.settled {
+            let _ = self.source.cast(SandboxMsg::Settled(None));
+        }
     }
 }
 
@@ -79,7 +89,8 @@ impl Lineage {
         vcpus: u8,
         parent: Option<Tag>,
     ) -> Self {
-        Self { memory, disk, private_disk, vcpus, parent, step: Step::Idle, queue: VecDeque::new() }
+        let (first_memory, step, queue) = (memory.clone(), Step::Idle, VecDeque::new());
+        Self { memory, first_memory, disk, private_disk, vcpus, parent, step, queue }
     }
 
     pub fn enqueue(&mut self, reservation: Reservation) {
@@ -99,6 +110,9 @@ impl Lineage {
         while matches!(self.step, Step::Idle)
             && let Some(reservation) = self.queue.pop_front()
         {
+            if !self.memory.is_sound() {
+                self.memory = self.first_memory.clone();
+            }
             match self.ask_for_pause(services, vmm).await {
                 Ok((twin, layer, next_disk)) => {
                     let myself = myself.clone();
@@ -190,11 +204,11 @@ impl Lineage {
             contents,
             twin,
             layer,
-            source: Settlement(Some(myself.clone())),
+            source: Settlement { source: myself.clone(), settled: false },
         });
     }
 
-    /// The snapshot is complete, with these contents, or has failed.
+    /// The new layer is whole, and is part of these contents, or could not be written.
     pub fn settled(&mut self, vmm: &Vmm, contents: Option<Contents>) {
         let Step::Writing(tag) = std::mem::replace(&mut self.step, Step::Idle) else { return };
         let Some(Contents { memory, disk, .. }) = contents else { return };

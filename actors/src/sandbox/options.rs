@@ -9,8 +9,9 @@ use crate::{Error, Tag};
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 /// Linux's `MAX_ARG_STRLEN`, less the closing zero.
 const MAX_STRING: usize = (128 << 10) - 1;
-/// A sandbox's variables must leave its commands room for arguments.
-const MAX_SPAWN_ENV: usize = 256 << 10;
+/// The most entries and bytes of `env`, and of `labels`. Each of 1000 children gets a copy.
+const MAX_PAIRS: usize = 256;
+const MAX_PAIRS_LEN: usize = 64 << 10;
 const MAX_INPUT: usize = 16 << 20;
 
 /// How new sandboxes start.
@@ -67,11 +68,8 @@ impl SpawnOptions {
 
     pub(crate) fn check(&self) -> Result<()> {
         check_env(&self.env)?;
-        check_len(
-            "env",
-            self.env.iter().map(|(name, value)| name.len() + value.len()).sum(),
-            MAX_SPAWN_ENV,
-        )?;
+        check_pairs("env", &self.env)?;
+        check_pairs("labels", &self.labels)?;
         self.ttl.map_or(Ok(()), |ttl| check_time("the ttl", ttl))
     }
 }
@@ -213,6 +211,13 @@ impl From<String> for Code {
     fn from(source: String) -> Self {
         Self::new(source)
     }
+}
+
+fn check_pairs(what: &str, pairs: &BTreeMap<String, String>) -> Result<()> {
+    if pairs.len() > MAX_PAIRS {
+        return Err(Error::InvalidInput(format!("{what} has more than {MAX_PAIRS} entries")));
+    }
+    check_len(what, pairs.iter().map(|(name, value)| name.len() + value.len()).sum(), MAX_PAIRS_LEN)
 }
 
 fn check_env(env: &BTreeMap<String, String>) -> Result<()> {

@@ -23,9 +23,10 @@ use crate::error::{Result, lift};
 use crate::mail::{Reply, blocking};
 use crate::root::Services;
 
-/// The most mappings that a child's RAM is made of. More would slow every spawn and every pause,
-/// and at last run into `vm.max_map_count`.
-const MAX_MAPPINGS: usize = 2048;
+/// How many mappings a child's RAM should be made of. Each slows every spawn and every pause.
+const WANTED_MAPPINGS: usize = 2048;
+/// Half of the default `vm.max_map_count`.
+const MAX_MAPPINGS: usize = 32_768;
 
 /// What a snapshot can be asked.
 pub enum SnapshotMsg {
@@ -212,7 +213,7 @@ fn open(kept: &Kept) -> Result<Lease> {
         )));
     }
     let contents = kept.contents()?;
-    let memory = contents.memory.view().map_err(lift)?.coarsened(MAX_MAPPINGS);
+    let memory = contents.memory.view().map_err(lift)?.coarsened(WANTED_MAPPINGS, MAX_MAPPINGS);
     let memory =
         memory.map_err(|error| Error::Storage(format!("cannot merge its pages: {error}")))?;
     Ok(Arc::new(Leased {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use offshoot_store::{Contents, Draft, PAGE, Published, Record};
+use offshoot_store::{Contents, Draft, PAGE, Published, Record, Stack};
 use offshoot_vmm::client::Twin;
 use ractor::ActorRef;
 
@@ -81,31 +81,32 @@ impl Kept {
     }
 }
 
-/// Waits for the twin, and publishes under `tag` if there is one. Only if all goes well does the
-/// source build on the new layer, so a BRANCH that fails changes nothing.
+/// Waits for the twin, and publishes under `tag` if there is one. The source builds on the new layer
+/// as soon as that is whole, so its next BRANCH does not wait for the disk.
 pub async fn write(capture: Capture, tag: Option<Tag>, services: Arc<Services>) -> Result<Kept> {
-    let Capture { mut record, contents, twin, layer, source } = capture;
+    let Capture { mut record, contents, twin, layer, mut source } = capture;
     let written = twin.written().await.map_err(|error| Error::Storage(error.to_string()))?;
     let stored = written.extents.iter().filter(|extent| extent.at.is_some());
     record.diff_bytes = Some(stored.map(|extent| extent.count.saturating_mul(PAGE)).sum());
     record.diff_us = Some(written.took.as_micros() as u64);
 
-    let (kept, contents) = blocking(move || {
+    let merger = Arc::clone(&services);
+    let contents = blocking(move || {
         let Contents { mut memory, disk, machine } = contents;
         memory.push(layer.finish(written.extents));
-        let store = &services.store;
-        let (memory, disk) =
-            (memory.bounded(store).map_err(lift)?, disk.bounded(store).map_err(lift)?);
-        let contents = Contents { memory, disk, machine };
-        let kept = match tag {
-            Some(tag) => {
-                Kept::Published(Arc::new(store.publish(&tag, record, &contents).map_err(lift)?))
-            }
-            None => Kept::Unnamed(Arc::new((record, contents.clone()))),
-        };
-        Ok((kept, contents))
-    })
-    .await?;
-    source.build_on(contents).await;
+        let bounded = |stack: Stack| stack.bounded(&merger.store).map_err(lift);
+        Ok(Contents { memory: bounded(memory)?, disk: bounded(disk)?, machine })
+    });
+    let contents = contents.await?;
+    source.build_on(contents.clone());
+
+    let kept = match tag {
+        Some(tag) => {
+            let publish = move || services.store.publish(&tag, record, &contents).map_err(lift);
+            Kept::Published(Arc::new(blocking(publish).await?))
+        }
+        None => Kept::Unnamed(Arc::new((record, contents))),
+    };
+    source.succeed().await;
     Ok(kept)
 }

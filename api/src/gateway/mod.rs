@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hyper::server::conn::http1;
-use hyper_util::rt::TokioIo;
+use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::graceful::GracefulShutdown;
 use hyper_util::service::TowerToHyperService;
 use offshoot::Runtime;
@@ -19,6 +19,8 @@ use tokio::net::TcpListener;
 use crate::Token;
 use crate::types::Accel;
 
+/// How long a connection may send no request. Clients' pools give theirs up well before this.
+const IDLE_LIMIT: Duration = Duration::from_secs(300);
 /// How long the last replies get to leave.
 const FAREWELL: Duration = Duration::from_secs(2);
 /// When descriptors have run out, trying to accept again at once would only spin.
@@ -36,6 +38,8 @@ impl Gateway {
     pub async fn serve(self, listener: TcpListener, stop: impl Future<Output = ()>) {
         let service = TowerToHyperService::new(warp::service(routes::filter(Arc::new(self))));
         let connections = GracefulShutdown::new();
+        let mut http = http1::Builder::new();
+        http.timer(TokioTimer::new()).header_read_timeout(IDLE_LIMIT);
         let accept = async {
             loop {
                 let Ok((stream, _)) = listener.accept().await else {
@@ -43,8 +47,7 @@ impl Gateway {
                     continue;
                 };
                 let _ = stream.set_nodelay(true);
-                let connection =
-                    http1::Builder::new().serve_connection(TokioIo::new(stream), service.clone());
+                let connection = http.serve_connection(TokioIo::new(stream), service.clone());
                 tokio::spawn(connections.watch(connection));
             }
         };

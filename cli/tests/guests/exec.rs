@@ -81,7 +81,9 @@ async fn every_ending_has_its_code_and_the_agent_outlives_them_all() {
     assert_eq!(ending(&["/etc/passwd"]).await.0, 126);
     let (code, stderr) = ending(&["no-such-program"]).await;
     assert!(code == 127 && stderr.contains("no-such-program"), "{stderr}");
-    assert_eq!(ending(&["sh", "-c", "kill -9 1; kill -9 -1; kill -9 0"]).await.0, -9);
+    let all =
+        "kill -9 1; kill -9 -1; while grep -qs python3 /proc/[0-9]*/comm; do :; done; kill -9 0";
+    assert_eq!(ending(&["sh", "-c", all]).await.0, -9);
     assert_eq!(guest.py("np.pi > 3").await, "True");
 }
 
@@ -91,7 +93,7 @@ async fn a_command_gets_its_input_variables_folder_and_user() {
         python().spawn_with(1, SpawnOptions::default().env("A", "spawn")).await.unwrap().remove(0),
     );
     let bytes: Vec<u8> = (0..=255).cycle().take(1 << 20).collect();
-    let who = Command::shell("echo $A $B $PWD $(id -un) $HOME")
+    let who = Command::shell("echo $A $B $PWD $(id -un) $HOME > /dev/stdout")
         .env("B", "call")
         .cwd("/tmp")
         .user("nobody");

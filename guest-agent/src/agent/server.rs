@@ -44,7 +44,8 @@ impl Server {
 
     /// The thread that accepts a connection serves it. The last one to leave calls a new one.
     fn accept(self: Arc<Self>) {
-        while self.accepting.fetch_add(1, Ordering::SeqCst) < SPARE_THREADS {
+        let join = |count| (count < SPARE_THREADS).then_some(count + 1);
+        while self.accepting.fetch_update(Ordering::SeqCst, Ordering::SeqCst, join).is_ok() {
             let accepted = accept_with(&self.listener, SocketFlags::CLOEXEC).map(File::from);
             if self.accepting.fetch_sub(1, Ordering::SeqCst) == 1 {
                 // If the guest is out of threads, callers wait until this one is back.
@@ -54,7 +55,6 @@ impl Server {
                 self.serve(Caller::new(connection));
             }
         }
-        self.accepting.fetch_sub(1, Ordering::SeqCst);
     }
 
     fn serve(&self, mut caller: Caller) {

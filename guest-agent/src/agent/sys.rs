@@ -75,6 +75,10 @@ impl ChildSetup {
                     check(libc::fcntl(fd, libc::F_SETFD, 0))?;
                 }
                 if let Some(user) = &self.user {
+                    // Otherwise the user could not open /dev/stdout and the like, which are these.
+                    for fd in (0..3).filter(|&fd| libc::fcntl(fd, libc::F_GETPIPE_SZ) > 0) {
+                        check(libc::fchown(fd, user.uid, user.gid))?;
+                    }
                     check(libc::setgroups(user.groups.len(), user.groups.as_ptr()))?;
                     check(libc::setgid(user.gid))?;
                     check(libc::setuid(user.uid))?;

@@ -8,6 +8,7 @@ mod wire;
 use std::ffi::OsString;
 use std::time::Duration;
 
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::{Deserialize, Serialize};
 pub use wire::{Inflow, Wire};
 
@@ -20,6 +21,12 @@ pub const STDERR: u64 = 2;
 pub const CARRIED: &str = "carried";
 pub const CARRIED_PATH: &str = "/run/offshoot";
 
+/// Lets this process hold as many connections as it may.
+pub fn raise_descriptor_limit() {
+    let most = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
+}
+
 /// All on the wire but the streams' own bytes.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Control {
@@ -29,6 +36,8 @@ pub enum Control {
     /// Connect the streams of this number to the command's listening socket.
     Connect(u64),
     Signal(i32),
+    /// The outer host's date, as the time since the epoch.
+    Date(Duration),
     /// The command's status as a shell gives it, or why it could not be run. Disks are synced.
     Ended(Result<u8, String>),
 }

@@ -66,6 +66,7 @@ fn run(wire: &Arc<Wire>) -> io::Result<u8> {
         }
     };
     let pid = Pid::from_child(&child);
+    offshoot_emulate_init::raise_descriptor_limit();
 
     child.stdin.take().map(|pipe| thread::spawn(move || stdin.drain_to(pipe)));
     let outputs =
@@ -84,6 +85,7 @@ fn run(wire: &Arc<Wire>) -> io::Result<u8> {
                 (Control::Signal(number), _) => {
                     Signal::from_named_raw(number).map(|signal| kill_process_group(pid, signal));
                 }
+                (Control::Date(since_epoch), _) => drop(setup::set_date(since_epoch)),
                 _ => {}
             }
         }

@@ -4,6 +4,7 @@ use std::fs::{self, File, Permissions};
 use std::io;
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, symlink};
 use std::path::Path;
+use std::time::Duration;
 
 use offshoot_agent::early::{self, NEW_ROOT, doing};
 use offshoot_emulate_init::{CARRIED, CARRIED_PATH, Job, Source};
@@ -44,8 +45,12 @@ pub fn open_wire() -> io::Result<File> {
     }
 }
 
+pub fn set_date(since_epoch: Duration) -> io::Result<()> {
+    Ok(clock_settime(ClockId::Realtime, since_epoch.try_into().map_err(io::Error::other)?)?)
+}
+
 pub fn enter(job: &Job) -> io::Result<()> {
-    clock_settime(ClockId::Realtime, job.since_epoch.try_into().map_err(io::Error::other)?)?;
+    set_date(job.since_epoch)?;
     let carried = File::open(Path::new("/").join(CARRIED)).ok();
     early::mount(SCRATCH_DISK, NEW_ROOT, "ext4", MountFlags::NOATIME, c"discard")?;
     early::switch_root()?;

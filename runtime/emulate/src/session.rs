@@ -5,7 +5,7 @@ use std::io;
 use std::net::TcpListener;
 use std::sync::{Arc, mpsc};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use offshoot_emulate_init::{Control, Job, STDERR, STDIN, STDOUT, Wire};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
@@ -18,6 +18,9 @@ const BOOT_LIMIT: Duration = Duration::from_secs(180);
 /// How long the command gets to end after a signal. A daemon may have a snapshot to finish.
 const COMMAND_GRACE: Duration = Duration::from_secs(5);
 const DAEMON_GRACE: Duration = Duration::from_secs(120);
+/// The date is sent again when it has leapt this far, and at the latest after this period.
+const DATE_STEP: Duration = Duration::from_secs(1);
+const DATE_PERIOD: Duration = Duration::from_secs(3600);
 /// A shell's status for death by a signal is this and the signal's number.
 const SIGNALLED: u8 = 128;
 
@@ -69,7 +72,8 @@ pub fn run(
     let grace = if job.serves { DAEMON_GRACE } else { COMMAND_GRACE };
     job.since_epoch = crate::now();
     wire.send(Control::Job(job));
-    let feeder = Arc::clone(&wire);
+    let (feeder, clock) = (Arc::clone(&wire), Arc::clone(&wire));
+    thread::spawn(move || keep_date(&clock));
     thread::spawn(move || match listener {
         Some(listener) => relay(&listener, &feeder),
         None => feeder.pour(STDIN, io::stdin()),
@@ -93,7 +97,21 @@ pub fn run(
     }
 }
 
+/// The emulated host's clock stands still while this machine sleeps, and drifts a little.
+fn keep_date(wire: &Wire) {
+    let (mut told, mut at) = (crate::now(), Instant::now());
+    loop {
+        thread::sleep(DATE_STEP);
+        let (now, since) = (crate::now(), at.elapsed());
+        if now.abs_diff(told + since) > DATE_STEP || since > DATE_PERIOD {
+            (told, at) = (now, Instant::now());
+            wire.send(Control::Date(now));
+        }
+    }
+}
+
 fn relay(listener: &TcpListener, wire: &Arc<Wire>) {
+    offshoot_emulate_init::raise_descriptor_limit();
     for (stream, connection) in (STDERR + 1..).zip(listener.incoming()) {
         if connection.is_err() {
             // Descriptors have run out. Spinning would not bring them back.

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use rustix::rand::{GetRandomFlags, getrandom};
@@ -87,7 +87,7 @@ impl Draft {
     /// Ends the writing. The extents are checked when the layer is first read.
     pub fn finish(self, extents: Vec<Extent>) -> Arc<Layer> {
         let state = State { extents: Some(extents.into()), file: None, index_checksum: None };
-        Arc::new(Layer { files: self.0, state: Mutex::new(state) })
+        Layer::new(self.0, state)
     }
 }
 
@@ -96,6 +96,9 @@ impl Draft {
 pub struct Layer {
     files: Files,
     state: Mutex<State>,
+    /// Held during a sync. The kernel reports a failed write only once, and may forget the pages.
+    syncing: Mutex<()>,
+    unsound: AtomicBool,
 }
 
 #[derive(Debug)]
@@ -114,9 +117,19 @@ struct Index {
 }
 
 impl Layer {
+    fn new(files: Files, state: State) -> Arc<Self> {
+        let (syncing, unsound) = Default::default();
+        Arc::new(Self { files, state: Mutex::new(state), syncing, unsound })
+    }
+
+    /// False once a sync of it has failed.
+    pub(crate) fn is_sound(&self) -> bool {
+        !self.unsound.load(Ordering::SeqCst)
+    }
+
     pub(crate) fn stored(dir: &Path, id: LayerId, index_checksum: u64) -> Arc<Self> {
         let state = State { extents: None, file: None, index_checksum: Some(index_checksum) };
-        Arc::new(Self { files: Files::new(dir, id), state: Mutex::new(state) })
+        Self::new(Files::new(dir, id), state)
     }
 
     pub(crate) fn id(&self) -> &LayerId {
@@ -161,20 +174,22 @@ impl Layer {
 
     /// Makes the layer durable, but for its folder. Gives the checksum of its index.
     pub(crate) fn persist(&self, pages: u64) -> Result<u64, StoreError> {
-        let (file, extents) = self.open(pages)?;
+        // This lock is not the state's, so children can start from the layer meanwhile.
+        let _alone = self.syncing.lock().unwrap();
+        let ((file, extents), path) = (self.open(pages)?, &self.files.pages);
         if let Some(checksum) = self.state.lock().unwrap().index_checksum {
             return Ok(checksum);
         }
-        // The slow part holds no lock, so that children can start from the layer meanwhile.
-        let index = Index { pages_checksum: self.checksum(&file, &extents)?, extents };
-        file.sync_all().map_err(StoreError::io("sync", &self.files.pages))?;
-
-        let mut state = self.state.lock().unwrap();
-        if let Some(checksum) = state.index_checksum {
-            return Ok(checksum);
+        if !self.is_sound() {
+            return Err(StoreError::damaged(path, "the disk failed to take some of its pages"));
         }
+        let synced = file.sync_all().inspect_err(|_| self.unsound.store(true, Ordering::SeqCst));
+        synced.map_err(StoreError::io("sync", path))?;
+
+        let index = Index { pages_checksum: self.checksum(&file, &extents)?, extents };
         let body = postcard::to_stdvec(&index).expect("an index has only numbers");
-        Ok(*state.index_checksum.insert(INDEX.write(&self.files.index(), &body)?))
+        let checksum = INDEX.write(&self.files.index(), &body)?;
+        Ok(*self.state.lock().unwrap().index_checksum.insert(checksum))
     }
 
     fn checksum(&self, file: &File, extents: &[Extent]) -> Result<u64, StoreError> {

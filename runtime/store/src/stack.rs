@@ -28,6 +28,11 @@ impl Stack {
         self.layers.len()
     }
 
+    /// False if a layer could not be synced. Such a stack can never be published.
+    pub fn is_sound(&self) -> bool {
+        self.layers.iter().all(|layer| layer.is_sound())
+    }
+
     pub fn push(&mut self, layer: Arc<Layer>) {
         self.layers.push(layer);
     }
@@ -44,7 +49,7 @@ impl Stack {
 
     /// The same pages. If the stack is too deep, all its layers but the bottom one become one.
     pub fn bounded(self, store: &Store) -> Result<Self, StoreError> {
-        if self.depth() <= MAX_DEPTH {
+        if self.depth() <= MAX_DEPTH || !self.is_sound() {
             return Ok(self);
         }
         // Zero extents hide what is below them too, so all extents count as having a place here.

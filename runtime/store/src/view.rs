@@ -7,10 +7,13 @@ use std::sync::Arc;
 
 use rustix::fs::{MemfdFlags, memfd_create};
 
-use crate::{Extent, PAGE, PageMap, Place, Run};
+use crate::{Extent, PAGE, PageMap, Place};
 
 /// How many pages are read or written at a time.
 pub(crate) const CHUNK_PAGES: u64 = 64;
+
+/// A run up to this long is copied to save a child a mapping. A longer one only if it must be.
+const SHORT_RUN: u64 = 16;
 
 /// A page map with the files that it points into.
 #[derive(Debug, Clone)]
@@ -61,32 +64,43 @@ impl View {
         Ok(())
     }
 
-    /// The same pages in at most `max_runs` runs, each of which will cost a child one mapping.
+    /// The same pages in fewer runs, each of which will cost a child one mapping: `wanted` if that
+    /// takes little copying, and never more than `most`.
     ///
-    /// Neighbouring short runs are copied into one file in memory, which all children share. The
-    /// shortest go first, so that little is copied.
-    pub fn coarsened(&self, max_runs: usize) -> io::Result<Self> {
-        let groups = |short: u64| {
-            self.map.runs().chunk_by(move |a: &Run, b: &Run| a.count < short && b.count < short)
-        };
-        let mut short = 1;
-        while groups(short).count() > max_runs.max(1) {
-            short *= 2;
-        }
-        if short == 1 {
+    /// Neighbouring runs are copied into one file in memory, which all children share.
+    pub fn coarsened(&self, wanted: usize, most: usize) -> io::Result<Self> {
+        let runs = self.map.runs();
+        if runs.len() <= wanted {
             return Ok(self.clone());
+        }
+        let mut shortest_first: Vec<usize> = (0..runs.len()).collect();
+        shortest_first.sort_by_key(|&index| runs[index].count);
+        let (mut chosen, mut count) = (vec![false; runs.len()], runs.len());
+        for index in shortest_first {
+            if count <= if runs[index].count <= SHORT_RUN { wanted } else { most } {
+                break;
+            }
+            chosen[index] = true;
+            let neighbours = [index.wrapping_sub(1), index + 1];
+            count -= neighbours.iter().filter(|&&other| chosen.get(other) == Some(&true)).count();
         }
 
         let patch = File::from(memfd_create("offshoot-merged", MemfdFlags::CLOEXEC)?);
+        patch.set_len(self.map.pages() * PAGE)?;
         let mut map = PageMap::default();
-        for group in groups(short) {
-            let (first, end) = (group[0].first, group[group.len() - 1].end());
-            if let [run] = group {
-                map.push(run.count, run.place);
-                continue;
+        let runs: Vec<_> = runs.iter().zip(chosen).collect();
+        for group in runs.chunk_by(|a, b| a.1 && b.1) {
+            for (run, _) in group {
+                if group.len() == 1 {
+                    map.push(run.count, run.place);
+                    continue;
+                }
+                if run.place.is_some() {
+                    let copy = |page: u64, bytes: &[u8]| patch.write_all_at(bytes, page * PAGE);
+                    self.for_each_chunk(run.first..run.end(), copy)?;
+                }
+                map.push(run.count, Some(Place { file: self.files.len(), at: run.first }));
             }
-            self.for_each_chunk(first..end, |page, bytes| patch.write_all_at(bytes, page * PAGE))?;
-            map.push(end - first, Some(Place { file: self.files.len(), at: first }));
         }
         Ok(Self { map, files: self.files.iter().cloned().chain([Arc::new(patch)]).collect() })
     }

@@ -57,7 +57,7 @@ proptest! {
                 model[at..SIZE.min(at + len)].fill(byte);
             }
             stack = with_changes(&store, stack, &model);
-            let coarse = stack.view().unwrap().coarsened(5).unwrap();
+            let coarse = stack.view().unwrap().coarsened(3, 5).unwrap();
             prop_assert!(coarse.map.runs().len() <= 5 && stack.depth() <= 32);
             prop_assert!(bytes_of(&coarse) == model);
         }
@@ -115,6 +115,35 @@ fn a_flipped_bit_in_any_stored_file_is_refused_and_nothing_is_swept() {
         fs::write(&path, good).unwrap();
     }
     assert_eq!(open_only_tag(dir.path()).unwrap(), [7; 8192]);
+}
+
+#[test]
+fn pages_that_lie_far_apart_cost_mappings_and_no_copy() {
+    let dir = tempfile::tempdir().unwrap();
+    let (store, _) = Store::open(dir.path()).unwrap();
+    let mut memory = vec![1; SIZE];
+    let base = with_changes(&store, Stack::zeros(PAGES), &memory);
+    memory.iter_mut().step_by(20 * PAGE as usize).for_each(|byte| *byte = 2);
+    let view = with_changes(&store, base, &memory).view().unwrap();
+
+    assert_eq!(view.coarsened(2, 100).unwrap().map, view.map);
+    assert_eq!(view.coarsened(2, 18).unwrap().map.runs().len(), 18);
+}
+
+#[test]
+fn a_store_of_format_1_opens() {
+    let dir = tempfile::tempdir().unwrap();
+    let fixture = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/v1/.");
+    assert!(
+        std::process::Command::new("cp")
+            .args(["-r", fixture])
+            .arg(dir.path())
+            .status()
+            .unwrap()
+            .success()
+    );
+
+    assert!(open_only_tag(dir.path()).unwrap() == [[b'a'; 4096], [b'b'; 4096], [0; 4096]].concat());
 }
 
 #[test]

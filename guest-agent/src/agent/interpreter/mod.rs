@@ -13,6 +13,7 @@ use crate::output::Caller;
 
 /// How long code gets to heed the interrupt at its timeout, before the interpreter is killed.
 const INTERRUPT_GRACE: Duration = Duration::from_secs(2);
+const INTERRUPTS: u32 = 10;
 /// How long a refresh waits for an idle interpreter. A thread that holds its lock can delay it.
 const REFRESH_WAIT: Duration = Duration::from_secs(5);
 const NAMES_LOST: &str = "its names are lost, and the next eval starts a new one";
@@ -119,8 +120,12 @@ pub fn eval(request: &Eval, caller: &mut Caller) -> io::Result<Evaluation> {
     let mut evaluation = match wait(left) {
         Ok(evaluation) => evaluation,
         Err(Ending::Deadline) => {
-            session.interrupt();
-            if wait(INTERRUPT_GRACE).is_ok() {
+            // The driver ignores an interrupt that comes before the code has started.
+            let heeded = (0..INTERRUPTS).any(|_| {
+                session.interrupt();
+                wait(INTERRUPT_GRACE / INTERRUPTS).is_ok()
+            });
+            if heeded {
                 timed_out("the code was interrupted")
             } else {
                 session.kill();

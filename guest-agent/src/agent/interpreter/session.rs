@@ -11,7 +11,7 @@ use std::os::unix::net::UnixStream;
 use std::process::Stdio;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use offshoot_agent::early::doing;
 use offshoot_agent::frame::MAX_BODY_LEN;
@@ -28,8 +28,9 @@ const DRIVER_PATH: &str = "/run/offshoot/driver.py";
 /// Real-time signals, which user code is unlikely to claim. The driver is told their numbers.
 const INTERRUPT: libc::c_int = 62;
 const LOOK_FOR_REFRESH: libc::c_int = 63;
-/// The limit on what the agent's own evals return.
+/// The limits on the agent's own evals, such as the warm-up.
 const OWN_LIMIT: u64 = 64 << 10;
+const OWN_TIME: Duration = Duration::from_secs(600);
 
 pub struct Session {
     process: Process,
@@ -121,9 +122,9 @@ impl Session {
         Capture { pipes: self.pipes.lock().unwrap(), caller, allowance: Allowance::new(limit) }
     }
 
-    /// An eval of the agent's own. It has no deadline, and prints to the console.
+    /// An eval of the agent's own. It prints to the console.
     pub fn evaluate(&self, code: &str) -> Result<Evaluation, Ending> {
-        self.wait(self.send_eval(code, OWN_LIMIT), None, None)
+        self.wait(self.send_eval(code, OWN_LIMIT), Instant::now().checked_add(OWN_TIME), None)
     }
 
     pub fn send_eval(&self, code: &str, limit: u64) -> u64 {

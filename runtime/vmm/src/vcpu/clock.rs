@@ -20,6 +20,7 @@ ioctl_iow_nr!(KVM_GET_DEVICE_ATTR, KVMIO, 0xE2, kvm_device_attr);
 /// How far the host's rate may be from the saved one where KVM cannot scale it: one part in this.
 /// One host measures its own rate a little differently at each boot.
 const RATE_TOLERANCE: u32 = 200;
+const FAR_MS: u64 = 3_600_000;
 
 #[derive(Serialize, Deserialize)]
 pub struct TscState {
@@ -45,7 +46,10 @@ impl TscState {
             )));
         }
 
-        msr::write(&vcpus[0], &[(msr::TSC, self.ticks)])?;
+        // Before Linux 6.7, KVM takes a write within a second of the counter as a wish to keep it,
+        // and a young guest's would start again from zero. So the counter is first moved far away.
+        let far = self.ticks.wrapping_add(FAR_MS * u64::from(self.khz));
+        msr::write(&vcpus[0], &[(msr::TSC, far), (msr::TSC, self.ticks)])?;
         let mut offset = 0;
         let has_offsets =
             vcpus.len() > 1 && tsc_offset(&vcpus[0], KVM_GET_DEVICE_ATTR(), &mut offset);
