@@ -26,10 +26,13 @@ const BOOT_LIMIT: Duration = Duration::from_secs(300);
 const WARM_UP_LIMIT: Duration = Duration::from_secs(600);
 const SHOWN_CONSOLE_LINES: usize = 30;
 
-/// A reboot or a panic becomes a triple fault, which ends the VMM. No watchdog timer is wanted in
-/// hundreds of idle children.
-const CMDLINE: &str = "console=ttyS0 quiet reboot=t panic=-1 pci=off nowatchdog no_timer_check \
-                       cryptomgr.notests 8250.nr_uarts=1 tsc=reliable";
+const CMDLINE: &str = concat!(
+    "console=ttyS0 8250.nr_uarts=1 loglevel=3 pci=off no_timer_check tsc=reliable cryptomgr.notests ",
+    // A reboot or a panic becomes a triple fault, which ends the VMM.
+    "reboot=t panic=-1 ",
+    // Each of these would wake hundreds of idle children every second or two.
+    "nowatchdog psi=0 sysctl.vm.compaction_proactiveness=0 sysctl.vm.stat_interval=60",
+);
 /// An emulated CPU does not speculate.
 const EMULATED_CMDLINE: &str = " mitigations=off";
 

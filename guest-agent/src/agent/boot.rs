@@ -18,6 +18,9 @@ pub fn enter_image() -> io::Result<()> {
     early::mount("/dev/vda", early::NEW_ROOT, "ext4", MountFlags::NOATIME, c"noinit_itable")?;
     early::switch_root()?;
 
+    // The boot complains of hardware that no microVM has. Errors after it are worth a line.
+    fs::write("/proc/sys/kernel/printk", "4")?;
+
     umask(Mode::empty());
     DirBuilder::new().recursive(true).mode(0o1777).create("/tmp")?;
     umask(Mode::from_raw_mode(0o022));

@@ -89,6 +89,8 @@ impl Qemu {
         // Its seccomp filter is written for one glibc, and is no barrier behind an emulator anyway.
         command.args(["--log-level=warn", "--seccomp=none", "--no-announce-submounts"]);
         command.args((!share.writable).then_some("--readonly"));
+        // Otherwise a program is read, and translated, again each time that it starts.
+        command.args(share.is_steady().then_some("--cache=always"));
         if process::geteuid().is_root() {
             command.arg("--sandbox=chroot");
         } else {

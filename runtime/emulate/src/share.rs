@@ -22,6 +22,13 @@ pub struct Share {
     pub writable: bool,
 }
 
+impl Share {
+    /// Whether its files may be taken not to change while the emulated host runs.
+    pub fn is_steady(&self) -> bool {
+        !self.writable && SYSTEM.iter().any(|dir| self.dir == Path::new(dir))
+    }
+}
+
 type Pairs<T> = Vec<(OsString, T)>;
 
 #[derive(Default)]
