@@ -53,12 +53,9 @@ pub fn run(config: &Config, args: Serve) -> Result<ExitCode> {
         (AccelChoice::Kvm, Some(Err(error))) => {
             bail!("{error}; use --accel auto, or see `offshoot doctor`")
         }
-        (_, Some(Err(error))) => eprintln!("Falling back on emulation, because {error}."),
+        (_, Some(Err(error))) => eprintln!("Falling back on slow emulation, because {error}."),
         (_, None) => {}
     }
-    eprintln!(
-        "The emulated host is slow, and is for development and CI. Do not run hostile code in it."
-    );
 
     let inner = ["serve", "--inside"].into_iter().chain(token.is_none().then_some("--no-auth"));
     let home = config.home.to_str().context("the home's path is not UTF-8")?;

@@ -146,7 +146,8 @@ fn racing_spawns_branches_execs_and_kills_leave_nothing_behind() {
                 scope.spawn(|| {
                     may_lose(client.branch(id, &BranchRequest::new(Some(tag), true)))?;
                     scope.spawn(|| may_lose(spawn(tag, 2)));
-                    Some(client.delete_snapshot(tag, &DeleteQuery::default()).unwrap())
+                    client.delete_snapshot(tag, &DeleteQuery::default()).unwrap();
+                    Some(())
                 });
                 // Each round, the kill falls at another point of the others.
                 std::thread::sleep(Duration::from_millis(6 * round * round));

@@ -32,7 +32,7 @@ pub fn raise_descriptor_limit() {
 pub enum Control {
     /// The emulated host has booted, and waits for its job.
     Booted,
-    Job(Job),
+    Job(Box<Job>),
     /// Connect the streams of this number to the command's listening socket.
     Connect(u64),
     Signal(i32),

@@ -95,7 +95,7 @@ impl Emulation<'_> {
         shares.cover(self.home, home).doing("prepare the home")?;
         (shared, job.mounts, job.links) = shares.finish();
 
-        progress("Booting the emulated host");
+        progress("Booting the emulated host, which is for development and not for hostile code");
         let initramfs = kernel.initramfs(Role::EmulatedHost, &programs)?;
         let signals = session::catch_signals()?;
         let (qemu, wire) = Qemu::start(&tools, &kernel.elf(), initramfs, disks, &shared)?;

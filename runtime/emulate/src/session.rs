@@ -71,7 +71,7 @@ pub fn run(
     ];
     let grace = if job.serves { DAEMON_GRACE } else { COMMAND_GRACE };
     job.since_epoch = crate::now();
-    wire.send(Control::Job(job));
+    wire.send(Control::Job(Box::new(job)));
     let (feeder, clock) = (Arc::clone(&wire), Arc::clone(&wire));
     thread::spawn(move || keep_date(&clock));
     thread::spawn(move || match listener {

@@ -64,3 +64,24 @@ impl ChipsState {
         vm.set_clock(&clock).doing("restore the clock")
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Saved from a warm guest of the python-numpy recipe.
+    const VERSION_1: &[u8] = include_bytes!("../../tests/fixtures/machine-v1");
+
+    #[test]
+    fn a_state_of_version_1_is_read_in_full() {
+        assert!(MachineState::decode(VERSION_1).unwrap().encode().unwrap() == VERSION_1);
+    }
+
+    #[test]
+    fn a_newer_or_a_cut_state_is_refused() {
+        let newer = [&[VERSION + 1], &VERSION_1[1..]].concat();
+
+        assert!(matches!(MachineState::decode(&newer), Err(VmmError::Incompatible(_))));
+        assert!(MachineState::decode(&VERSION_1[..VERSION_1.len() - 1]).is_err());
+    }
+}
