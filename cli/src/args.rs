@@ -148,9 +148,13 @@ pub struct Target {
 }
 
 #[derive(Args)]
+#[command(override_usage = "offshoot exec [OPTIONS] <ID> [--] <COMMAND>...")]
 pub struct Exec {
-    #[command(flatten)]
-    pub target: Target,
+    /// The sandbox
+    pub id: String,
+    /// In place of ID: an id, or forkd-child-N for the Nth sandbox in the list
+    #[arg(long)]
+    pub child: Option<String>,
     /// Kill the command and its descendants after this many seconds
     #[arg(long, value_name = "SECONDS", default_value_t = default_timeout_secs())]
     pub timeout_secs: u64,
@@ -167,7 +171,7 @@ pub struct Exec {
     #[arg(short = 'i', long)]
     pub stdin: bool,
     /// The program and its arguments
-    #[arg(last = true, required = true)]
+    #[arg(trailing_var_arg = true, required_unless_present = "child")]
     pub command: Vec<String>,
 }
 
@@ -285,6 +289,8 @@ mod tests {
             "spawn --tag py --prewarm --hugepages --daemon-url http://127.0.0.1:1 --daemon-token t",
             "exec --child forkd-child-1 --timeout-secs 5 -- ls -l",
             "eval --child forkd-child-1 -- 1 + 1",
+            "exec --child forkd-child-1 -- true",
+            "exec sb-1 --cwd /tmp ls -l",
             "kill --tag py",
             "rmi a b --cascade",
         ] {

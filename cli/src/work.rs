@@ -14,8 +14,12 @@ use crate::print::{Printer, lines};
 /// A shell's status for death by a signal is this and the signal's number.
 const SIGNALLED: i32 = 128;
 
-pub fn exec(daemon: &Daemon, args: Exec, out: Printer) -> Result<ExitCode> {
-    let (client, id) = find(daemon, &args.target)?;
+pub fn exec(daemon: &Daemon, mut args: Exec, out: Printer) -> Result<ExitCode> {
+    // With --child, the first word is not the sandbox but the program.
+    if let Some(child) = args.child {
+        args.command.insert(0, std::mem::replace(&mut args.id, child));
+    }
+    let (client, id) = find(daemon, &Target { id: Some(args.id), child: None })?;
     let request = ExecRequest {
         args: args.command,
         timeout_secs: args.timeout_secs,

@@ -17,6 +17,8 @@ fn a_session_at_the_command_line() {
     let id = started.lines().next().unwrap();
     assert_eq!(ok(&["eval", id, "x = 20; print('set'); x"]), "set\n20\n");
     assert_eq!(ok(&["eval", "--child", "forkd-child-1", "--", "x", "+", "1"]), "21\n");
+    assert_eq!(ok(&["exec", "--child", "forkd-child-1", "--", "uname", "-n"]).trim(), id);
+    assert_eq!(ok(&["exec", id, "echo", "-n", "--json"]), "--json");
     let (status, _, stderr) = run(&["eval", id, "1 / 0"]);
     assert!(status == 1 && stderr.matches("ZeroDivisionError").count() == 1, "{stderr}");
     let script = "echo $A; echo err >&2; echo noted > /dev/kmsg; echo noted > /dev/console; exit 5";

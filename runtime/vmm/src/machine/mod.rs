@@ -23,7 +23,8 @@ use crate::devices::Devices;
 use crate::error::{Context, Result, VmmError};
 use crate::host::Host;
 use crate::protocol::Started;
-use crate::vcpu::{CpusState, Vcpus, clock, cpuid};
+use crate::vcpu::cpuid::{self, Leaves};
+use crate::vcpu::{CpusState, Vcpus, clock};
 
 /// What every machine is made from.
 pub struct Parts {
@@ -40,6 +41,7 @@ pub struct Machine {
     ram: ManuallyDrop<Ram>,
     devices: Arc<Devices>,
     vcpus: Vcpus,
+    cpuids: Vec<Leaves>,
 }
 
 /// A machine whose vCPUs have not run yet.
@@ -67,24 +69,27 @@ impl Assembled {
         Ok(Self { vcpus: vcpus.collect::<Result<_>>()?, host, vm, ram, devices })
     }
 
-    fn run(self) -> Result<(Machine, Started)> {
+    fn run(self, cpuids: Vec<Leaves>) -> Result<(Machine, Started)> {
         let Self { host, vm, ram, devices, vcpus } = self;
         let started = clock::read(&vcpus[0])?;
         let devices = Arc::new(devices);
         let vcpus = Vcpus::start(vcpus, &devices)?;
-        Ok((Machine { host, vm, ram, devices, vcpus }, started))
+        Ok((Machine { host, vm, ram, devices, vcpus, cpuids }, started))
     }
 }
 
 impl Machine {
     pub fn boot(parts: Parts, boot: Boot) -> Result<(Self, Started)> {
         let machine = Assembled::new(parts, boot.vcpus.into())?;
+        let mut cpuids = Vec::new();
         for (id, vcpu) in (0..).zip(&machine.vcpus) {
-            vcpu.set_cpuid2(&cpuid::of_vcpu(&machine.host.cpuid, id)).doing("set CPUID")?;
+            let cpuid = cpuid::of_vcpu(&machine.host.cpuid, id);
+            vcpu.set_cpuid2(&cpuid).doing("set CPUID")?;
+            cpuids.push(cpuid.as_slice().to_vec());
             crate::vcpu::msr::set_up_for_boot(vcpu)?;
         }
         boot.load(&machine.ram, &machine.vcpus[0])?;
-        machine.run()
+        machine.run(cpuids)
     }
 
     pub fn restore(parts: Parts, saved: &[u8]) -> Result<(Self, Started)> {
@@ -94,7 +99,7 @@ impl Machine {
         state.chips.restore(&machine.vm)?;
         // Last, because a device may raise an interrupt.
         machine.devices.restore(state.devices)?;
-        machine.run()
+        machine.run(state.cpus.cpuids())
     }
 
     /// Pauses the guest, saves it, calls `in_pause` and resumes. Gives the state and the pause.
@@ -105,7 +110,7 @@ impl Machine {
         let asked = Instant::now();
         let paused = self.vcpus.pause()?;
         let state = MachineState {
-            cpus: CpusState::save(&self.host, paused.vcpus())?,
+            cpus: CpusState::save(&self.host, paused.vcpus(), &self.cpuids)?,
             chips: ChipsState::save(&self.vm)?,
             devices: self.devices.save()?,
         };

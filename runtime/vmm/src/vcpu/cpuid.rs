@@ -4,6 +4,9 @@ use kvm_bindings::{CpuId, KVM_CPUID_FLAG_SIGNIFCANT_INDEX, kvm_cpuid_entry2};
 
 use crate::error::{Context, Result, VmmError};
 
+/// The CPUID of one vCPU.
+pub type Leaves = Vec<kvm_cpuid_entry2>;
+
 const FEATURES: u32 = 0x1;
 const CACHES: u32 = 0x4;
 const MORE_FEATURES: u32 = 0x7;
@@ -41,9 +44,6 @@ const BRANCH_TRACKING: u32 = bits(&[20]);
 /// A task that waited for an asynchronous page fault at a BRANCH would wait for ever in a child.
 const ASYNC_PAGE_FAULTS: u32 = bits(&[4, 10, 14]);
 const SVM_TOPOLOGY_COUNTERS: u32 = bits(&[2, 22, 23]);
-/// The bits that follow CR4 or the APIC's base while a guest runs, in leaves 1 and 7.
-const OSXSAVE: u32 = bits(&[27]);
-const OSPKE: u32 = bits(&[4]);
 
 /// Each vCPU is a package with one core, which needs no knowledge of the vendor's topology leaves.
 pub fn for_guests(mut cpuid: CpuId) -> Result<CpuId> {
@@ -102,9 +102,9 @@ pub fn check_supported(saved: &[kvm_cpuid_entry2], host: &[kvm_cpuid_entry2]) ->
         return refuse("of another vendor".into());
     }
     let features: [(u32, Register); 5] = [
-        (FEATURES, |e| e.ecx & !OSXSAVE),
+        (FEATURES, |e| e.ecx),
         (MORE_FEATURES, |e| e.ebx),
-        (MORE_FEATURES, |e| e.ecx & !OSPKE),
+        (MORE_FEATURES, |e| e.ecx),
         (XSAVE, |e| e.eax),
         (AMD_FEATURES, |e| e.ecx),
     ];

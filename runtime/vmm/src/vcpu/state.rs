@@ -1,15 +1,15 @@
 //! The saved state of the vCPUs. The order of the calls matters, in both directions.
 
 use kvm_bindings::{
-    CpuId, KVM_MAX_CPUID_ENTRIES, Xsave, kvm_cpuid_entry2, kvm_debugregs, kvm_lapic_state,
-    kvm_mp_state, kvm_regs, kvm_sregs, kvm_vcpu_events, kvm_xcrs, kvm_xsave,
+    CpuId, Xsave, kvm_debugregs, kvm_lapic_state, kvm_mp_state, kvm_regs, kvm_sregs,
+    kvm_vcpu_events, kvm_xcrs, kvm_xsave,
 };
 use kvm_ioctls::VcpuFd;
 use serde::{Deserialize, Serialize};
 use zerocopy::IntoBytes;
 
 use super::clock::TscState;
-use super::cpuid;
+use super::cpuid::{self, Leaves};
 use super::msr::{self, Msr};
 use crate::error::{Context, Result};
 use crate::host::Host;
@@ -25,8 +25,14 @@ impl CpusState {
         self.vcpus.len()
     }
 
-    pub fn save(host: &Host, vcpus: Vec<&VcpuFd>) -> Result<Self> {
-        let states = vcpus.iter().map(|vcpu| VcpuState::save(host, vcpu)).collect::<Result<_>>()?;
+    pub fn cpuids(&self) -> Vec<Leaves> {
+        self.vcpus.iter().map(|vcpu| vcpu.cpuid.clone()).collect()
+    }
+
+    /// `cpuids` are what the vCPUs were given. What KVM would report has bits of its own added.
+    pub fn save(host: &Host, vcpus: Vec<&VcpuFd>, cpuids: &[Leaves]) -> Result<Self> {
+        let save = |(vcpu, cpuid): (&&VcpuFd, &Leaves)| VcpuState::save(host, vcpu, cpuid.clone());
+        let states = vcpus.iter().zip(cpuids).map(save).collect::<Result<_>>()?;
         Ok(Self { vcpus: states, tsc: TscState::save(vcpus[0])? })
     }
 
@@ -49,7 +55,7 @@ impl CpusState {
 
 #[derive(Serialize, Deserialize)]
 struct VcpuState {
-    cpuid: Vec<kvm_cpuid_entry2>,
+    cpuid: Leaves,
     mp_state: kvm_mp_state,
     regs: kvm_regs,
     sregs: kvm_sregs,
@@ -63,11 +69,11 @@ struct VcpuState {
 }
 
 impl VcpuState {
-    fn save(host: &Host, vcpu: &VcpuFd) -> Result<Self> {
+    fn save(host: &Host, vcpu: &VcpuFd, cpuid: Leaves) -> Result<Self> {
         Ok(Self {
             // First, since it makes KVM take a pending start-up signal, which changes the rest.
             mp_state: vcpu.get_mp_state().doing("save the run state")?,
-            cpuid: vcpu.get_cpuid2(KVM_MAX_CPUID_ENTRIES).doing("save CPUID")?.as_slice().into(),
+            cpuid,
             regs: vcpu.get_regs().doing("save registers")?,
             sregs: vcpu.get_sregs().doing("save special registers")?,
             xsave: save_xsave(host, vcpu)?,
