@@ -140,6 +140,11 @@ fn a_full_disk_gives_an_error_no_tag_a_live_source_and_a_good_retry() {
         &source,
         "import os; big = np.full(32 << 20, 7, 'u1'); open('/root/a', 'w').write('a'); os.sync()",
     );
+    // While writes wait, so do reads. This brings in the code that is needed then.
+    daemon.py(
+        &source,
+        "import threading; t = threading.Thread(target=os.sync); t.start(); t.is_alive(), t.join()",
+    );
     let filler = fs::File::create(daemon.home.join("filler")).unwrap();
     let space = rustix::fs::fstatvfs(&filler).unwrap();
     let fill =
@@ -162,7 +167,7 @@ fn a_full_disk_gives_an_error_no_tag_a_live_source_and_a_good_retry() {
     eventually("it is listed as failed", || client.snapshots().unwrap()[0].status == "failed");
 
     // The guest's own writes wait for room, and are not lost.
-    daemon.py(&source, "import threading; open('/root/b', 'wb').write(big[:8 << 20]); t = threading.Thread(target=os.sync); t.start()");
+    daemon.py(&source, "open('/root/b', 'wb').write(big[:8 << 20]); t = threading.Thread(target=os.sync); t.start()");
     eventually("the disk is full", || rustix::fs::fstatvfs(&filler).unwrap().f_bavail == 0);
     assert_eq!(daemon.py(&source, "t.is_alive()"), "True");
     filler.set_len(0).unwrap();
