@@ -81,7 +81,7 @@ impl Emulation<'_> {
         let kernel = Kernel::fetch(cache, progress)?;
         let tools = qemu::fetch(cache, progress)?;
 
-        // The store must be on ext4: virtiofs passes no locks, and guests hang on RAM mapped from it.
+        // The home is on ext4, since virtiofs passes no locks and rereads a file at each open.
         let mut disks = vec![disk::scratch(cache, progress)?];
         let mut programs = vec![("init", offshoot_payload::EMULATE_INIT)];
         let carried;
