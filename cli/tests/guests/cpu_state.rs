@@ -55,7 +55,7 @@ async fn sleepers_on_two_vcpus_keep_counting_ten_generations_deep() {
 async fn floating_point_work_gives_the_unbranched_digest() {
     // The work spends its time in vector loops, with a rounding mode that is not the default.
     let work = "
-import ctypes, hashlib, itertools, threading
+import ctypes, hashlib, itertools, threading, time
 def work(rounds):
     ctypes.CDLL('libm.so.6').fesetround(0x800)
     x = np.linspace(0.1, 0.9, 20000)
@@ -69,10 +69,15 @@ def counted():
     global done
     for done in itertools.count(1):
         yield
-stop, digests = threading.Event(), []
+def go_on(rounds):
+    goal = done + rounds
+    while done < goal:
+        time.sleep(0.01)
+stop, digests, done = threading.Event(), [], 0
 thread = threading.Thread(target=lambda: digests.append(work(counted())))
-thread.start()";
-    let check = "stop.set(); thread.join(); stop.clear(); done > 3, digests == [work(range(done))]";
+thread.start()
+go_on(3)";
+    let check = "go_on(3); stop.set(); thread.join(); stop.clear(); digests == [work(range(done))]";
     let source = python().spawn_one().await;
     source.py(work).await;
 
@@ -80,5 +85,5 @@ thread.start()";
     let grandchild = child.fork_one().await;
 
     let digests = tokio::join!(source.py(check), child.py(check), grandchild.py(check));
-    assert_eq!(<[_; 3]>::from(digests), ["(True, True)"; 3]);
+    assert_eq!(<[_; 3]>::from(digests), ["True"; 3]);
 }
