@@ -1,0 +1,20 @@
+//! A blocking, streaming client for the OCI distribution protocol.
+//!
+//! A [`Reference`] names an image. Its [`Repository`] gets and puts manifests and blobs, logs in as
+//! Docker would, and checks all that it reads against its [`Digest`].
+
+mod auth;
+mod credentials;
+mod digest;
+mod error;
+mod http;
+mod reference;
+mod repository;
+mod session;
+
+pub use digest::{Digest, Hasher, Verified};
+pub use error::RegistryError;
+pub use http::agent;
+pub use reference::Reference;
+pub use repository::{MAX_MANIFEST_LEN, Manifest, Repository, media_type};
+pub use ureq;
