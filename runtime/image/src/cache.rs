@@ -1,6 +1,7 @@
 //! Downloads and built roots. Any of it may be deleted while nothing uses it.
 
 use std::fs::{self, File};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use xxhash_rust::xxh64::xxh64;
@@ -35,18 +36,38 @@ impl Cache {
         make: impl FnOnce(&Path, &Path) -> Result<(), ImageError>,
     ) -> Result<PathBuf, ImageError> {
         let key = xxh64(format!("{inputs:?}").as_bytes(), 0);
-        let entry = self.dir.join(format!("{kind}-{key:016x}"));
+        self.named(kind, &format!("{key:016x}"), make)
+    }
+
+    /// The same cache, which makes nothing.
+    pub(crate) fn offline(&self) -> Self {
+        Self { dir: self.dir.clone(), online: false }
+    }
+
+    pub(crate) fn is_online(&self) -> bool {
+        self.online
+    }
+
+    /// Where an entry is, if it has been made.
+    pub(crate) fn path(&self, kind: &str, key: &str) -> PathBuf {
+        self.dir.join(format!("{kind}-{key}"))
+    }
+
+    /// As [`Self::entry`], for a key that is a digest already.
+    pub(crate) fn named(
+        &self,
+        kind: &str,
+        key: &str,
+        make: impl FnOnce(&Path, &Path) -> Result<(), ImageError>,
+    ) -> Result<PathBuf, ImageError> {
+        let entry = self.path(kind, key);
         if entry.exists() {
             return Ok(entry);
         }
         if !self.online {
             return Err(ImageError::Offline(entry));
         }
-        fs::create_dir_all(&self.dir).map_err(ImageError::io("create", &self.dir))?;
-        let lock = self.dir.join(format!("{kind}.lock"));
-        let lock = File::create(&lock)
-            .and_then(|file| file.lock().map(|()| file))
-            .map_err(ImageError::io("lock", &lock))?;
+        let _lock = self.lock(kind)?;
         if entry.exists() {
             return Ok(entry);
         }
@@ -61,12 +82,32 @@ impl Cache {
             .and_then(|()| make(&made, &scratch))
             .and_then(|()| {
                 let _ = fs::remove_dir_all(&scratch);
-                rustix::fs::syncfs(&lock).map_err(ImageError::io("sync", &made))?;
+                sync(&made).map_err(ImageError::io("sync", &made))?;
                 fs::rename(&made, &entry).map_err(ImageError::io("create", &entry))
             });
         let _ = fs::remove_dir_all(&partial);
         result.map(|()| entry)
     }
+
+    fn lock(&self, kind: &str) -> Result<File, ImageError> {
+        fs::create_dir_all(&self.dir).map_err(ImageError::io("create", &self.dir))?;
+        let lock = self.dir.join(format!("{kind}.lock"));
+        File::create(&lock)
+            .and_then(|file| file.lock().map(|()| file))
+            .map_err(ImageError::io("lock", &lock))
+    }
+}
+
+/// A few files are synced one by one, so as not to wait for all else that the host is writing.
+fn sync(dir: &Path) -> io::Result<()> {
+    for child in fs::read_dir(dir)? {
+        let child = child?;
+        if !child.file_type()?.is_file() {
+            return Ok(rustix::fs::syncfs(File::open(dir)?)?);
+        }
+        File::open(child.path())?.sync_all()?;
+    }
+    File::open(dir)?.sync_all()
 }
 
 #[cfg(test)]

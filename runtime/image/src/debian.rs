@@ -1,7 +1,7 @@
 //! Getting Debian's packages with mmdebstrap, which knows the mirror and checks the signatures.
 
 use std::env;
-use std::fs::{self, File};
+use std::fs::File;
 use std::path::Path;
 use std::process::Command;
 
@@ -9,6 +9,7 @@ use rustix::process::geteuid;
 use rustix::thread::{CapabilitySet, capabilities};
 
 use crate::ImageError;
+use crate::jail::ids;
 use crate::tools::run;
 
 const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
@@ -25,14 +26,14 @@ pub struct Lack {
 
 /// All that stands in the way of building a root.
 pub fn lacks() -> Vec<Lack> {
-    missing_tool().into_iter().chain(missing_ids()).collect()
+    missing_tool().into_iter().chain(ids::lack()).collect()
+}
+
+pub(crate) fn on_path(name: &str) -> bool {
+    env::split_paths(&env::var_os("PATH").unwrap_or_default()).any(|dir| dir.join(name).is_file())
 }
 
 fn missing_tool() -> Option<Lack> {
-    let on_path = |name: &str| {
-        env::split_paths(&env::var_os("PATH").unwrap_or_default())
-            .any(|dir| dir.join(name).is_file())
-    };
     let root = geteuid().is_root();
     let needed = [
         ("mmdebstrap", on_path("mmdebstrap")),
@@ -42,29 +43,6 @@ fn missing_tool() -> Option<Lack> {
     let (name, _) = needed.into_iter().find(|(_, found)| !found)?;
     let fix = if root { INSTALL.into() } else { INSTALL.replace("apt-get", "sudo apt-get") };
     Some(Lack { problem: format!("{name} is not installed"), fix })
-}
-
-/// Packages own files as many users, so an ordinary one needs a range of ids to stand for them.
-fn missing_ids() -> Option<Lack> {
-    let uid = geteuid().as_raw().to_string();
-    let read = |path| fs::read_to_string(path).unwrap_or_default();
-    let (passwd, ranges) = (read("/etc/passwd"), read("/etc/subuid"));
-    let entry = passwd.lines().find(|line| line.split(':').nth(2) == Some(&uid));
-    let name =
-        entry.and_then(|line| line.split(':').next()).map(String::from).or(env::var("USER").ok());
-    let name = name.unwrap_or(uid.clone());
-
-    let ranges: Vec<Vec<_>> = ranges.lines().map(|line| line.split(':').collect()).collect();
-    if geteuid().is_root() || ranges.iter().any(|range| range[0] == name || range[0] == uid) {
-        return None;
-    }
-    let end = |range: &Vec<&str>| range.iter().skip(1).filter_map(|n| n.parse::<u64>().ok()).sum();
-    let first = ranges.iter().map(end).fold(100_000, u64::max);
-    let ids = format!("{first}-{}", first + 65_535);
-    Some(Lack {
-        problem: format!("the user {name} has no subordinate ids"),
-        fix: format!("sudo usermod --add-subuids {ids} --add-subgids {ids} {name}"),
-    })
 }
 
 fn mmdebstrap<S: AsRef<str>>(options: &[&str], suite: &str, packages: &[S]) -> Command {

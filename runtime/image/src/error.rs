@@ -20,9 +20,42 @@ pub enum ImageError {
         .0.display()
     )]
     Offline(PathBuf),
+    #[error(transparent)]
+    Registry(#[from] offshoot_registry::RegistryError),
+    #[error("cannot use {image}: {problem}")]
+    Image { image: String, problem: String },
+    #[error(
+        "the image needs a disk of {needed} MiB, and is given {mib}; raise machine.disk_mib, or \
+         leave it out"
+    )]
+    DiskTooSmall { mib: u32, needed: u64 },
+    #[error("cannot take {name} from the recipe's folder: {problem}")]
+    Local { name: String, problem: String },
+    #[error(
+        "the recipe names the local file {0}, but came as text, without a folder; build it from its \
+         folder with `offshoot build`"
+    )]
+    NoFolder(String),
+    #[error("{step} failed:\n{output}")]
+    Step { step: String, output: String },
+    #[error(
+        "cannot confine the recipe's steps, so none was run: {0}; they need user namespaces, which \
+         a container or AppArmor may forbid"
+    )]
+    Confine(io::Error),
+    #[error("there is no prepared image {id:?} in {}; prepare it with this cache", cache.display())]
+    NotPrepared { id: String, cache: PathBuf },
+    #[error("cannot boot {} as a kernel: {problem}", path.display())]
+    NotKernel { path: PathBuf, problem: String },
+    #[error("cannot use {} as an ext4 root: {problem}", path.display())]
+    NotExt4 { path: PathBuf, problem: String },
 }
 
 impl ImageError {
+    pub(crate) fn image<E: ToString>(image: &str) -> impl Fn(E) -> Self {
+        move |problem| Self::Image { image: image.into(), problem: problem.to_string() }
+    }
+
     pub(crate) fn io<E: Into<io::Error>>(action: &'static str, path: &Path) -> impl Fn(E) -> Self {
         move |error| Self::Io { action, path: path.into(), error: error.into() }
     }

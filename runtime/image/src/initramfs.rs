@@ -11,7 +11,7 @@ use rustix::fs::{MemfdFlags, memfd_create};
 const FOLDER: u32 = 0o040_755;
 const PROGRAM: u32 = 0o100_755;
 
-pub fn write(modules: &Path, programs: &[(&str, &[u8])]) -> io::Result<File> {
+pub fn write(modules: Option<&Path>, programs: &[(&str, &[u8])]) -> io::Result<File> {
     let mut archive = BufWriter::new(File::from(memfd_create("initramfs", MemfdFlags::CLOEXEC)?));
     let mut add = |name: &str, mode, bytes: &[u8]| {
         let mut entry = Builder::new(name).mode(mode).write(&mut archive, bytes.len() as u32);
@@ -22,7 +22,7 @@ pub fn write(modules: &Path, programs: &[(&str, &[u8])]) -> io::Result<File> {
         add(name, PROGRAM, bytes)?;
     }
     add(MODULES, FOLDER, &[])?;
-    for module in fs::read_dir(modules)? {
+    for module in modules.map(fs::read_dir).transpose()?.into_iter().flatten() {
         let module = module?;
         let name = format!("{MODULES}/{}", module.file_name().display());
         add(&name, PROGRAM, &fs::read(module.path())?)?;

@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 use std::fs::{self, File};
-use std::io::{self, BufReader};
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use crate::{Cache, ImageError, Progress, debian, initramfs};
+use crate::{Cache, ImageError, Progress, compression, debian, initramfs};
 
 const SUITE: &str = "bookworm";
 const PACKAGE: &str = "linux-image-6.12-cloud-amd64";
@@ -60,7 +60,7 @@ impl Kernel {
     /// An archive of the role's modules and of `programs`, one of which is called `init`.
     pub fn initramfs(&self, role: Role, programs: &[(&str, &[u8])]) -> Result<File, ImageError> {
         let modules = self.dir.join(role.folder());
-        initramfs::write(&modules, programs)
+        initramfs::write(Some(&modules), programs)
             .map_err(ImageError::io("make an initramfs from", &modules))
     }
 }
@@ -71,7 +71,7 @@ fn unpack(package: &Path, entry: &Path) -> io::Result<()> {
     let image = files.iter().find(|(name, _)| name.starts_with("vmlinuz_"));
     let image = fs::read(image.ok_or_else(|| io::Error::other("it has no vmlinuz"))?.1)?;
     let payload = payload(&image).ok_or_else(|| io::Error::other("its vmlinuz is no bzImage"))?;
-    let mut elf = ruzstd::decoding::StreamingDecoder::new(payload).map_err(io::Error::other)?;
+    let mut elf = zstd::Decoder::with_buffer(payload)?.single_frame();
     io::copy(&mut elf, &mut File::create(entry.join("vmlinux"))?)?;
 
     for role in Role::ALL {
@@ -97,7 +97,7 @@ fn index(dir: &Path, files: &mut HashMap<String, PathBuf>) -> io::Result<()> {
 }
 
 /// The compressed ELF in a bzImage, by the fields of its setup header.
-fn payload(image: &[u8]) -> Option<&[u8]> {
+pub(crate) fn payload(image: &[u8]) -> Option<&[u8]> {
     const SETUP_SECTORS: usize = 0x1F1;
     const PAYLOAD_OFFSET: usize = 0x248;
     let offset = u32::from_le_bytes(*image.get(PAYLOAD_OFFSET..)?.first_chunk()?);
@@ -118,8 +118,7 @@ fn place_module(
     let path = files.get(&format!("{name}.ko.xz"));
     let path = path.ok_or_else(|| io::Error::other(format!("it has no module {name}")))?;
     let mut module = Vec::new();
-    lzma_rs::xz_decompress(&mut BufReader::new(File::open(path)?), &mut module)
-        .map_err(io::Error::other)?;
+    compression::decode(File::open(path)?)?.read_to_end(&mut module)?;
 
     let depends = module.split(|&byte| byte == 0).find_map(|text| text.strip_prefix(b"depends="));
     for needed in String::from_utf8_lossy(depends.unwrap_or_default()).split_terminator(',') {

@@ -1,41 +1,101 @@
-//! From a [`Recipe`] to an [`Image`]: a kernel and a root file system, made from Debian's packages.
+//! From a [`Recipe`] to an [`Image`]: a kernel, and a root file system that is made from Debian's
+//! packages or from a container image.
 //!
 //! Nothing is installed on the host. All that is fetched or built goes to the [`Cache`].
 
 mod cache;
+mod compression;
 mod debian;
 mod error;
+mod ext4;
+mod host;
 mod initramfs;
+mod jail;
 mod kernel;
+mod limits;
+mod local;
+mod oci;
+mod own_kernel;
 mod recipe;
 mod root;
+mod settings;
+mod slice;
+mod steps;
+mod tarball;
 mod tools;
+mod tree;
 
 use std::path::PathBuf;
+use std::{fs, io};
 
 pub use cache::{Cache, EMULATED};
 pub use debian::{Lack, lacks};
 pub use error::ImageError;
+pub use ext4::{make_ext4, open_ext4};
+pub use jail::namespaces::lack as step_network_lack;
 pub use kernel::{Kernel, Role};
-pub use recipe::{Language, Recipe, RecipeError};
-pub use tools::{Tools, make_ext4};
+use offshoot_registry::Digest;
+pub use own_kernel::OwnKernel;
+pub use recipe::{FromImage, Language, Readiness, Recipe, RecipeError, Service};
+pub use tools::Tools;
 
-/// Is told of each slow step as it starts.
+/// Is told of each slow step as it starts, and every few seconds of how far a download is.
 pub type Progress<'a> = &'a (dyn Fn(&str) + Sync);
 
 /// What a guest boots from.
 pub struct Image {
+    /// What [`Self::prepared`] finds it by. It changes with anything that changes the image.
+    pub id: String,
     pub kernel: Kernel,
     /// An ext4 file, which is only ever read.
     pub root: PathBuf,
+    /// The base's `ENV`, overridden by the recipe's.
+    pub env: Vec<(String, String)>,
+    /// The recipe's, or else the base's `WORKDIR`. It exists.
+    pub workdir: Option<String>,
+    /// The recipe's, or else the base's `USER`: `user` or `user:group`, by name or number.
+    pub user: Option<String>,
+    /// Whether `python3` is on its `PATH`.
+    pub has_python: bool,
 }
 
 impl Image {
     /// Fetches and builds what the cache does not have yet.
     pub fn prepare(recipe: &Recipe, cache: &Cache, progress: Progress) -> Result<Self, ImageError> {
+        // The root comes first, since it is what may be refused.
+        let id = root::build(recipe, cache, progress)?;
+        Kernel::fetch(cache, progress)?;
+        let image = Self::prepared(cache, &id)?;
+        if recipe.interpreter().is_some() && !image.has_python {
+            let problem = "it has no python3 on its PATH; add python3 to base.packages";
+            return Err(ImageError::image("the image with a Python interpreter")(problem));
+        }
+        Ok(image)
+    }
+
+    /// An image that was prepared in this cache. Nothing is fetched, and nothing else is read.
+    pub fn prepared(cache: &Cache, id: &str) -> Result<Self, ImageError> {
+        let missing = || ImageError::NotPrepared {
+            id: id.chars().take(80).collect(),
+            cache: cache.dir().into(),
+        };
+        let digest: Digest = format!("sha256:{id}").parse().map_err(|_| missing())?;
+        let entry = cache.path(root::KIND, digest.hex());
+        let path = entry.join(root::FACTS);
+        let root::Facts { settings, has_python } = match fs::read(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Err(missing()),
+            read => read
+                .and_then(|json| Ok(serde_json::from_slice(&json)?))
+                .map_err(ImageError::io("read", &path))?,
+        };
         Ok(Self {
-            kernel: Kernel::fetch(cache, progress)?,
-            root: root::build(recipe, cache, progress)?,
+            id: id.into(),
+            kernel: Kernel::fetch(&cache.offline(), &|_| ())?,
+            root: entry.join(root::DISK),
+            env: settings.env.into_iter().collect(),
+            workdir: settings.workdir,
+            user: settings.user,
+            has_python,
         })
     }
 }

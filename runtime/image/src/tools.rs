@@ -1,9 +1,10 @@
 //! Host programs that are unpacked into the cache, and run with the libraries that came with them.
 
-use std::fs::{self, File};
+use std::fmt::Display;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{ChildStdin, Command, Stdio};
+use std::{io, thread};
 
 use rustix::process::{Signal, set_parent_process_death_signal};
 
@@ -13,7 +14,7 @@ use crate::{Cache, ImageError, Progress, debian};
 const SUITE: &str = "trixie";
 const LIBRARIES: &str = "usr/lib/x86_64-linux-gnu";
 /// How much of a failed tool's output is shown.
-const SHOWN_LINES: usize = 15;
+const SHOWN_LINES: usize = 25;
 
 pub struct Tools {
     root: PathBuf,
@@ -31,7 +32,7 @@ impl Tools {
             progress(&format!("Fetching {name} from Debian"));
             debian::extract(SUITE, packages, entry)
         })?;
-        Ok(Self { root })
+        Ok(Self { root: std::path::absolute(&root).map_err(ImageError::io("find", &root))? })
     }
 
     pub fn path(&self, relative: &str) -> PathBuf {
@@ -47,41 +48,48 @@ impl Tools {
     }
 }
 
-/// Makes a sparse ext4 file of `mib`. With a tar it is a guest's root, and else an empty disk.
-pub fn make_ext4(
-    cache: &Cache,
-    path: &Path,
-    mib: u64,
-    tar: Option<&Path>,
-    progress: Progress,
-) -> Result<(), ImageError> {
-    let tools = Tools::fetch(cache, "e2fsprogs", &["e2fsprogs", "libarchive13t64"], progress)?;
-    File::create(path)
-        .and_then(|file| file.set_len(mib << 20))
-        .map_err(ImageError::io("create", path))?;
-
-    let mut mke2fs = tools.command("usr/sbin/mke2fs");
-    mke2fs.env("MKE2FS_CONFIG", tools.path("etc/mke2fs.conf")).env("LC_ALL", "C.UTF-8");
-    // A new sparse file is all zeros, so nothing has to be cleared now or after it is mounted.
-    mke2fs.args(["-qF", "-t", "ext4", "-b", "4096", "-m", "0", "-E", "assume_storage_prezeroed=1"]);
-    if let Some(tar) = tar {
-        // A guest's disk is only ever saved together with its RAM, so a journal would protect nothing.
-        mke2fs.args(["-O", "^has_journal", "-d"]).arg(tar);
-    }
-    run("mke2fs", mke2fs.arg(path)).inspect_err(|_| drop(fs::remove_file(path)))
-}
-
 /// Runs a program to its end. If it fails, the error has the last of its output.
 pub(crate) fn run(program: &'static str, command: &mut Command) -> Result<(), ImageError> {
-    // SAFETY: the closure makes one system call. It keeps the program from outliving this one.
-    unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::TERM))?)) };
-    let output =
-        command.stdin(Stdio::null()).output().map_err(ImageError::io("run", Path::new(program)))?;
+    let output = tied(command).stdin(Stdio::null()).output();
+    let output = output.map_err(ImageError::io("run", Path::new(program)))?;
     if output.status.success() {
         return Ok(());
     }
-    let text = String::from_utf8_lossy(&output.stderr);
+    Err(ImageError::Tool { program, output: ending(&output.stderr, output.status) })
+}
+
+/// As [`run`], while `write` gives it its input. The result is what it wrote to stderr.
+pub(crate) fn feed(
+    program: &'static str,
+    command: &mut Command,
+    write: impl FnOnce(ChildStdin) -> io::Result<()> + Send,
+) -> Result<String, ImageError> {
+    let failed = ImageError::io("run", Path::new(program));
+    tied(command).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped());
+    let mut child = command.spawn().map_err(&failed)?;
+    let stdin = child.stdin.take().expect("stdin is piped");
+    let (output, written) = thread::scope(|scope| {
+        let writer = scope.spawn(|| write(stdin));
+        (child.wait_with_output(), writer.join().expect("the writer does not panic"))
+    });
+    let output = output.map_err(&failed)?;
+    match written {
+        // A program may stop reading at a tar's first block of zeros.
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(failed(error)),
+        _ if output.status.success() => Ok(String::from_utf8_lossy(&output.stderr).into()),
+        _ => Err(ImageError::Tool { program, output: ending(&output.stderr, output.status) }),
+    }
+}
+
+/// Keeps a program from outliving this one.
+pub(crate) fn tied(command: &mut Command) -> &mut Command {
+    // SAFETY: the closure makes one system call.
+    unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::TERM))?)) }
+}
+
+/// The last lines of a failed program's output, without anything that would drive a terminal.
+pub(crate) fn ending(output: &[u8], how: impl Display) -> String {
+    let text = String::from_utf8_lossy(output).replace(|c: char| c.is_control() && c != '\n', " ");
     let lines: Vec<_> = text.lines().collect();
-    let shown = lines[lines.len().saturating_sub(SHOWN_LINES)..].join("\n");
-    Err(ImageError::Tool { program, output: format!("{shown}\n({})", output.status) })
+    format!("{}\n({how})", lines[lines.len().saturating_sub(SHOWN_LINES)..].join("\n"))
 }

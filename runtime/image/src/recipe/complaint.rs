@@ -1,0 +1,38 @@
+//! What to tell the author of a recipe that is wrong.
+
+/// Keys that are easily put under the wrong table, and their places.
+const HOMES: [(&[&str], &str); 5] = [
+    (&["description", "workdir", "user"], "at the top, before any table"),
+    (&["debian", "image", "packages"], "under [base]"),
+    (&["pip", "npm", "commands", "network"], "under [build]"),
+    (&["vcpus", "memory_mib", "disk_mib"], "under [machine]"),
+    (&["language", "warm_up"], "under [interpreter]"),
+];
+
+/// The message with its place, and the line that holds `offset`.
+pub fn at(origin: &str, text: &str, offset: usize, message: &str) -> String {
+    let number = text.get(..offset).unwrap_or_default().matches('\n').count();
+    let line = text.lines().nth(number).unwrap_or_default();
+    let line: String = line.chars().filter(|c| !c.is_control()).take(100).collect();
+    format!("{origin}:{}: {message}\n    {line}", number + 1)
+}
+
+/// Serde lists the keys that it expected. This adds the nearest of them.
+pub fn explain(message: &str) -> String {
+    let unknown =
+        message.strip_prefix("unknown field `").and_then(|rest| rest.rsplit_once("`, expected"));
+    let Some((key, expected)) = unknown else {
+        return message.replacen("missing field", "missing key", 1);
+    };
+    let key: String = key.chars().take(100).collect();
+    let known: Vec<_> = expected.split('`').skip(1).step_by(2).collect();
+    let likeness = |other: &str| strsim::jaro_winkler(&key.to_lowercase(), other);
+    let nearest = known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
+    let hint = match HOMES.iter().find(|(keys, _)| keys.contains(&key.as_str())) {
+        Some((_, home)) if nearest.is_none_or(|near| likeness(near) < 0.9) => {
+            format!("it belongs {home}.")
+        }
+        _ => format!("did you mean `{}`?", nearest.unwrap_or(&"")),
+    };
+    format!("unknown key `{key}`; {hint} The keys here are {}", known.join(", "))
+}

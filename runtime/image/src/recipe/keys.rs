@@ -1,0 +1,145 @@
+//! The tables of a recipe.
+
+use std::collections::{BTreeMap, HashSet};
+
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::service::ServiceKeys;
+use super::values::{
+    Argv, DebianName, GuestPath, List, LocalPath, Mode, Requirement, Text, UserName, VariableName,
+    Within,
+};
+use crate::oci::Source;
+
+/// What is put under these is hidden once the guest has booted.
+const MOUNTED: [&str; 4] = ["dev", "proc", "run", "sys"];
+
+pub type Variables = BTreeMap<VariableName, Text>;
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Keys {
+    #[serde(default, rename = "description")]
+    _description: String,
+    pub workdir: Option<GuestPath>,
+    pub user: Option<UserName>,
+    pub base: Spanned<Base>,
+    #[serde(default)]
+    pub build: Build,
+    #[serde(default)]
+    pub files: List<Spanned<FileKeys>, 1000>,
+    #[serde(default)]
+    pub services: List<Spanned<ServiceKeys>, 32>,
+    #[serde(default)]
+    pub machine: Machine,
+    #[serde(default)]
+    pub env: Variables,
+    pub interpreter: Option<Interpreter>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table with `debian` or `image`")]
+pub struct Base {
+    pub debian: Option<DebianName>,
+    pub image: Option<Source>,
+    #[serde(default)]
+    pub packages: List<DebianName, 1000>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields, default, expecting = "a table")]
+pub struct Build {
+    pub pip: List<Requirement, 1000>,
+    pub npm: List<Requirement, 1000>,
+    pub commands: List<Argv, 100>,
+    pub network: bool,
+    pub timeout_secs: Within<1, 86_400>,
+}
+
+impl Default for Build {
+    fn default() -> Self {
+        let (pip, npm, commands) = Default::default();
+        Self { pip, npm, commands, network: true, timeout_secs: Within(3600) }
+    }
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table with `from` and `to`")]
+pub struct FileKeys {
+    pub from: Option<LocalPath>,
+    pub content: Option<String>,
+    pub to: GuestPath,
+    pub mode: Option<Mode>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields, default, expecting = "a table")]
+pub struct Machine {
+    pub vcpus: Within<1, 8>,
+    pub memory_mib: Within<128, 262_144>,
+    pub disk_mib: Option<Within<256, 1_048_576>>,
+}
+
+impl Default for Machine {
+    fn default() -> Self {
+        Self { vcpus: Within(1), memory_mib: Within(512), disk_mib: None }
+    }
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table with `language`")]
+pub struct Interpreter {
+    pub language: LanguageName,
+    #[serde(default)]
+    pub warm_up: String,
+}
+
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LanguageName {
+    Python,
+}
+
+impl Keys {
+    /// The rules that span several keys. An error has the offset of their table in the text.
+    pub fn check(&self) -> Result<(), (usize, String)> {
+        let base = self.base.get_ref();
+        if base.debian.is_some() == base.image.is_some() {
+            return Err((self.base.span().start, "give one of `debian` and `image`".into()));
+        }
+        for file in self.files.iter() {
+            file.get_ref().check().map_err(|message| (file.span().start, message))?;
+        }
+        let mut names = HashSet::new();
+        for service in self.services.iter() {
+            service
+                .get_ref()
+                .check(&mut names)
+                .map_err(|message| (service.span().start, message))?;
+        }
+        Ok(())
+    }
+}
+
+impl FileKeys {
+    fn check(&self) -> Result<(), String> {
+        if self.from.is_some() == self.content.is_some() {
+            return Err("give one of `from` and `content`".into());
+        }
+        if self.content.is_some() && self.to.0.ends_with('/') {
+            return Err("with `content`, `to` must name a file".into());
+        }
+        let top = crate::tree::clean(self.to.0.as_bytes()).first().copied();
+        match MOUNTED.iter().find(|name| Some(name.as_bytes()) == top) {
+            Some(name) => {
+                Err(format!("the guest mounts a file system on /{name}, which would hide this"))
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+pub fn pairs(variables: &Variables) -> Vec<(String, String)> {
+    variables.iter().map(|(name, value)| (name.0.clone(), value.0.clone())).collect()
+}
