@@ -56,7 +56,9 @@ impl Loan {
         let (pip, npm) = (pip_settings(), npm_settings());
         for name in PROXIES.into_iter().chain(["no_proxy"]) {
             if let Some(value) = variable(name).or(variable(&name.to_uppercase())) {
-                let value = loan.reachable(&value);
+                let is_bare = PROXIES.contains(&name) && !value.contains("//");
+                let value =
+                    loan.reachable(&if is_bare { format!("http://{value}") } else { value });
                 loan.env.extend([(name.into(), value.clone()), (name.to_uppercase(), value)]);
             }
         }
@@ -99,6 +101,10 @@ impl Loan {
             apt += &format!("{key} \"{}\";\n", loan.reachable(value));
         }
         loan.lend_file("APT_CONFIG", "apt.conf", apt.into());
+        for name in ["no_proxy", "NO_PROXY"].into_iter().filter(|_| loan.loopback) {
+            let hosts = loan.env.entry(name.into()).or_default();
+            *hosts = format!("{HOST_ADDRESS},{hosts}").trim_end_matches(',').into();
+        }
         loan
     }
 

@@ -1,0 +1,12 @@
+//! Images are built natively, and read back with debugfs. No guest is booted.
+
+#[path = "../../../registry/tests/registry/docker_registry.rs"]
+mod docker_registry;
+mod handmade;
+mod installs;
+mod kernels;
+mod layers;
+mod limits;
+mod rig;
+mod sources;
+mod steps;
