@@ -13,7 +13,14 @@ const HOMES: [(&[&str], &str); 5] = [
 pub fn at(origin: &str, text: &str, offset: usize, message: &str) -> String {
     let number = text.get(..offset).unwrap_or_default().matches('\n').count();
     let line = text.lines().nth(number).unwrap_or_default();
-    let line: String = line.chars().filter(|c| !c.is_control()).take(100).collect();
+    // What cannot be seen is spelled out, since it is then the likely cause.
+    let is_hidden = |c: char| c.is_control() || c.is_whitespace() || c == '\u{200B}';
+    let show = |c: char| match c {
+        ' ' | '\t' => c.to_string(),
+        _ if is_hidden(c) => c.escape_default().to_string(),
+        _ => c.to_string(),
+    };
+    let line: String = line.chars().take(100).map(show).collect();
     format!("{origin}:{}: {message}\n    {line}", number + 1)
 }
 
@@ -22,7 +29,11 @@ pub fn explain(message: &str) -> String {
     let unknown =
         message.strip_prefix("unknown field `").and_then(|rest| rest.rsplit_once("`, expected"));
     let Some((key, expected)) = unknown else {
-        return message.replacen("missing field", "missing key", 1);
+        return message.replacen("missing field", "missing key", 1).replacen(
+            "expected i64",
+            "expected a whole number, without quotes",
+            1,
+        );
     };
     let key: String = key.chars().take(100).collect();
     let known: Vec<_> = expected.split('`').skip(1).step_by(2).collect();
