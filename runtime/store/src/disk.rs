@@ -2,42 +2,88 @@
 
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
-use crate::{Extent, PAGE, View};
+use rustix::fs::{FallocateFlags, fallocate};
+
+use crate::bitmap::Bitmap;
+use crate::view::CHUNK_PAGES;
+use crate::writer::{MIN_ZERO_EXTENT, zero_runs};
+use crate::{Extent, PAGE, PageMap, View};
+
+const ZERO_PAGE: [u8; PAGE as usize] = [0; PAGE as usize];
 
 /// A sparse file that holds each written page at its own offset.
 struct Top {
     file: File,
-    /// A bit for each page that the file holds.
-    written: Vec<u64>,
+    /// The pages that hide what is below.
+    written: Bitmap,
+    /// Those of them that are not zero.
+    solid: Bitmap,
+    /// Where the file may not read as zeros. A write that fails leaves such pages too.
+    touched: Bitmap,
 }
 
 impl Top {
     fn new(file: File, pages: u64) -> Self {
-        Self { file, written: vec![0; pages.div_ceil(64) as usize] }
-    }
-
-    fn holds(&self, page: u64) -> bool {
-        self.written[(page / 64) as usize] & (1 << (page % 64)) != 0
+        let [written, solid, touched] = [pages; 3].map(Bitmap::new);
+        Self { file, written, solid, touched }
     }
 
     fn write_pages(&mut self, bytes: &[u8], first: u64) -> io::Result<()> {
-        self.file.write_all_at(bytes, first * PAGE)?;
-        for page in first..first + bytes.len() as u64 / PAGE {
-            self.written[(page / 64) as usize] |= 1 << (page % 64);
+        for (zero, pages, bytes) in zero_runs(first, bytes) {
+            if zero {
+                self.clear(pages)?;
+                continue;
+            }
+            self.touched.set(pages.clone(), true);
+            self.file.write_all_at(bytes, pages.start * PAGE)?;
+            self.written.set(pages.clone(), true);
+            self.solid.set(pages, true);
         }
         Ok(())
     }
 
-    fn extents(&self) -> Vec<Extent> {
+    fn clear(&mut self, pages: Range<u64>) -> io::Result<()> {
+        let punch = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+        if self.touched.ones(pages.clone()).next().is_some()
+            && fallocate(&self.file, punch, pages.start * PAGE, (pages.end - pages.start) * PAGE)
+                .is_err()
+        {
+            // This file system has no holes to give, so the space stays in use.
+            let zeros = vec![0; (CHUNK_PAGES * PAGE) as usize];
+            for run in self.touched.ones(pages.clone()) {
+                for first in run.clone().step_by(CHUNK_PAGES as usize) {
+                    let len = CHUNK_PAGES.min(run.end - first) * PAGE;
+                    self.file.write_all_at(&zeros[..len as usize], first * PAGE)?;
+                }
+            }
+        }
+        self.touched.set(pages.clone(), false);
+        self.solid.set(pages.clone(), false);
+        self.written.set(pages, true);
+        Ok(())
+    }
+
+    fn extents(&self, lower: &PageMap) -> Vec<Extent> {
         let mut extents: Vec<Extent> = Vec::new();
-        let words = (0..).zip(&self.written).filter(|(_, word)| **word != 0);
-        for page in words.flat_map(|(n, _)| n * 64..n * 64 + 64).filter(|&page| self.holds(page)) {
-            match extents.last_mut() {
-                Some(last) if last.pages().end == page => last.count += 1,
-                _ => extents.push(Extent { first: page, count: 1, at: Some(page) }),
+        for written in self.written.ones(0..lower.pages()) {
+            for (solid, run) in self.solid.runs(written.clone()) {
+                let (first, count) = (run.start, run.end - run.start);
+                // A few zeros amid data stay in its extent, as a hole, so that the map stays small.
+                let amid = first > written.start && run.end < written.end;
+                if solid || (amid && count < MIN_ZERO_EXTENT) {
+                    match extents.last_mut() {
+                        Some(last) if last.at.is_some() && last.pages().end == first => {
+                            last.count += count;
+                        }
+                        _ => extents.push(Extent { first, count, at: Some(first) }),
+                    }
+                } else if lower.within(run).any(|below| below.place.is_some()) {
+                    extents.push(Extent { first, count, at: None });
+                }
             }
         }
         extents
@@ -51,7 +97,7 @@ pub struct PrivateDisk {
 
 /// What [`PrivateDisk::freeze`] took off the top of the disk.
 pub enum Frozen {
-    /// Nothing was written, so the old file stays in use and the new one is not needed.
+    /// Nothing has changed, so the old file stays in use and the new one is not needed.
     Nothing,
     /// The old file is now a layer with these extents.
     Layer(Vec<Extent>),
@@ -68,32 +114,31 @@ impl PrivateDisk {
         self.lower.map.pages() * PAGE
     }
 
-    fn check(&self, offset: u64, len: usize) -> io::Result<()> {
-        let inside = offset.checked_add(len as u64).is_some_and(|end| end <= self.size());
-        inside.then_some(()).ok_or_else(|| io::ErrorKind::InvalidInput.into())
+    /// Gives where the bytes end, if they are inside the disk.
+    fn check(&self, offset: u64, len: u64) -> io::Result<u64> {
+        let end = offset.checked_add(len).filter(|&end| end <= self.size());
+        end.ok_or_else(|| io::ErrorKind::InvalidInput.into())
     }
 
-    pub fn read_at(&self, mut buffer: &mut [u8], mut offset: u64) -> io::Result<()> {
-        self.check(offset, buffer.len())?;
-        let end = offset + buffer.len() as u64;
-        while offset < end {
-            let on_top = self.top.holds(offset / PAGE);
-            let turn = (offset / PAGE..end.div_ceil(PAGE)).find(|&p| self.top.holds(p) != on_top);
-            let len = turn.map_or(end, |page| page * PAGE) - offset;
-            let part = buffer.split_off_mut(..len as usize).unwrap_or_default();
-            if on_top {
-                self.top.file.read_exact_at(part, offset)?;
-            } else {
-                self.lower.read_at(part, offset)?;
+    pub fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
+        let end = self.check(offset, buffer.len() as u64)?;
+        for (on_top, pages) in self.top.written.runs(offset / PAGE..end.div_ceil(PAGE)) {
+            for (solid, pages) in self.top.solid.runs(pages) {
+                let (from, to) = (offset.max(pages.start * PAGE), end.min(pages.end * PAGE));
+                let part = &mut buffer[(from - offset) as usize..(to - offset) as usize];
+                match (on_top, solid) {
+                    (true, true) => self.top.file.read_exact_at(part, from)?,
+                    (true, false) => part.fill(0),
+                    (false, _) => self.lower.read_at(part, from)?,
+                }
             }
-            offset += len;
         }
         Ok(())
     }
 
-    /// A write that failed can be tried again.
+    /// Pages of zeros take no space. A write that failed can be tried again.
     pub fn write_at(&mut self, mut bytes: &[u8], mut offset: u64) -> io::Result<()> {
-        self.check(offset, bytes.len())?;
+        self.check(offset, bytes.len() as u64)?;
         while !bytes.is_empty() {
             let (page, skip) = (offset / PAGE, (offset % PAGE) as usize);
             let whole = if skip == 0 { bytes.len() - bytes.len() % PAGE as usize } else { 0 };
@@ -102,7 +147,7 @@ impl PrivateDisk {
             if whole > 0 {
                 self.top.write_pages(part, page)?;
             } else {
-                let mut merged = [0; PAGE as usize];
+                let mut merged = ZERO_PAGE;
                 self.read_at(&mut merged, page * PAGE)?;
                 merged[skip..][..len].copy_from_slice(part);
                 self.top.write_pages(&merged, page)?;
@@ -112,9 +157,25 @@ impl PrivateDisk {
         Ok(())
     }
 
+    /// Frees the whole pages among these bytes, which then read as zeros. The rest is unchanged.
+    pub fn discard(&mut self, offset: u64, len: u64) -> io::Result<()> {
+        let end = self.check(offset, len)?;
+        self.top.clear(offset.div_ceil(PAGE)..end / PAGE)
+    }
+
+    /// Makes exactly these bytes zero, and frees the whole pages among them.
+    pub fn write_zeroes(&mut self, offset: u64, len: u64) -> io::Result<()> {
+        let end = self.check(offset, len)?;
+        let head_end = offset.next_multiple_of(PAGE).min(end);
+        let tail_start = (end - end % PAGE).max(head_end);
+        self.write_at(&ZERO_PAGE[..(head_end - offset) as usize], offset)?;
+        self.write_at(&ZERO_PAGE[..(end - tail_start) as usize], tail_start)?;
+        self.discard(offset, len)
+    }
+
     /// Makes all that was written immutable, and sends later writes to the empty file `next`.
     pub fn freeze(&mut self, next: File) -> Frozen {
-        let extents = self.top.extents();
+        let extents = self.top.extents(&self.lower.map);
         if extents.is_empty() {
             return Frozen::Nothing;
         }

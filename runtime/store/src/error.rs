@@ -15,6 +15,8 @@ pub enum StoreError {
     TooNew { path: PathBuf, found: u32, known: u32 },
     #[error("{} is in use by another Offshoot; stop that one, or use another home", .0.display())]
     Locked(PathBuf),
+    #[error("cannot reclaim {}: a tag, a stack or a draft already has it", .0.display())]
+    Claimed(PathBuf),
 }
 
 impl StoreError {

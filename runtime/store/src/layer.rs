@@ -1,83 +1,38 @@
-//! A layer's two files, and how long they live.
+//! A layer: writing it, verifying it, and making it durable.
 
-use std::fs::{self, File};
-use std::io;
+use std::fs::File;
 use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
-use rustix::rand::{GetRandomFlags, getrandom};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh64::Xxh64;
 
 use crate::envelope::Format;
+use crate::files::{Files, Folder};
 use crate::view::CHUNK_PAGES;
-use crate::{Extent, PAGE, StoreError};
+use crate::{Extent, LayerId, PAGE, StoreError};
 
 const INDEX: Format = Format { kind: "layer", version: 1 };
-
-/// A random name, so that layers from different stores never clash.
-#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(try_from = "String")]
-pub(crate) struct LayerId(pub String);
-
-impl LayerId {
-    pub fn random() -> io::Result<Self> {
-        let mut bytes = [0; 16];
-        getrandom(&mut bytes, GetRandomFlags::empty())?;
-        Ok(Self(format!("{:032x}", u128::from_le_bytes(bytes))))
-    }
-}
-
-impl TryFrom<String> for LayerId {
-    type Error = &'static str;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        let valid = text.len() == 32 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
-        valid.then_some(Self(text)).ok_or("a layer's name is not 32 hexadecimal digits")
-    }
-}
-
-/// A layer's paths. The files go when this is dropped, unless a published snapshot pins them.
-#[derive(Debug)]
-struct Files {
-    id: LayerId,
-    pages: PathBuf,
-    pins: AtomicUsize,
-}
-
-impl Files {
-    fn new(dir: &Path, id: LayerId) -> Self {
-        Self { pages: dir.join(format!("{}.pages", id.0)), id, pins: AtomicUsize::new(0) }
-    }
-
-    fn index(&self) -> PathBuf {
-        self.pages.with_extension("index")
-    }
-}
-
-impl Drop for Files {
-    fn drop(&mut self) {
-        if *self.pins.get_mut() == 0 {
-            // What cannot be removed now is swept when the store is next opened.
-            let _ = fs::remove_file(self.index());
-            let _ = fs::remove_file(&self.pages);
-        }
-    }
-}
+const LABEL: Format = Format { kind: "label", version: 1 };
 
 /// A layer that is still being written, perhaps by another process.
 #[derive(Debug)]
-pub struct Draft(Files);
+pub struct Draft(pub(crate) Files);
 
 impl Draft {
-    pub(crate) fn create(dir: &Path) -> Result<(Self, File), StoreError> {
-        let id = LayerId::random().map_err(StoreError::io("name a layer in", dir))?;
-        let files = Files::new(dir, id);
+    pub(crate) fn create(folder: &Arc<Folder>) -> Result<(Self, File), StoreError> {
+        let id = LayerId::random().map_err(StoreError::io("name a layer in", &folder.path))?;
+        let files = Files::new(folder, id);
         let file =
             File::create_new(&files.pages).map_err(StoreError::io("create", &files.pages))?;
         Ok((Self(files), file))
+    }
+
+    /// The name by which the next process can reclaim it. Its layer has the same one.
+    pub fn id(&self) -> &LayerId {
+        &self.0.id
     }
 
     pub fn path(&self) -> &Path {
@@ -86,19 +41,32 @@ impl Draft {
 
     /// Ends the writing. The extents are checked when the layer is first read.
     pub fn finish(self, extents: Vec<Extent>) -> Arc<Layer> {
-        let state = State { extents: Some(extents.into()), file: None, index_checksum: None };
-        Layer::new(self.0, state)
+        Layer::new(self.0, Remembered::Unindexed { extents: extents.into(), sound: true })
     }
 }
 
 /// An immutable set of pages. It lives while a stack or a published snapshot refers to it.
 #[derive(Debug)]
 pub struct Layer {
-    files: Files,
+    pub(crate) files: Files,
     state: Mutex<State>,
     /// Held during a sync. The kernel reports a failed write only once, and may forget the pages.
     syncing: Mutex<()>,
     unsound: AtomicBool,
+    /// `None` until it has been read.
+    label: Mutex<Option<Vec<u8>>>,
+}
+
+/// What must be known of a layer, beside its name, to open it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Remembered {
+    /// With the checksum of its index.
+    Indexed(u64),
+    Unindexed {
+        extents: Arc<[Extent]>,
+        sound: bool,
+    },
 }
 
 #[derive(Debug)]
@@ -117,9 +85,21 @@ struct Index {
 }
 
 impl Layer {
-    fn new(files: Files, state: State) -> Arc<Self> {
-        let (syncing, unsound) = Default::default();
-        Arc::new(Self { files, state: Mutex::new(state), syncing, unsound })
+    pub(crate) fn new(files: Files, remembered: Remembered) -> Arc<Self> {
+        let (extents, index_checksum, sound) = match remembered {
+            Remembered::Indexed(checksum) => (None, Some(checksum), true),
+            Remembered::Unindexed { extents, sound } => (Some(extents), None, sound),
+        };
+        let state = Mutex::new(State { extents, file: None, index_checksum });
+        let (syncing, label) = Default::default();
+        Arc::new(Self { files, state, syncing, unsound: AtomicBool::new(!sound), label })
+    }
+
+    pub(crate) fn remember(&self) -> Remembered {
+        let state = self.state.lock().unwrap();
+        let extents = state.extents.clone().unwrap_or_default();
+        let unindexed = Remembered::Unindexed { extents, sound: self.is_sound() };
+        state.index_checksum.map_or(unindexed, Remembered::Indexed)
     }
 
     /// False once a sync of it has failed.
@@ -127,26 +107,39 @@ impl Layer {
         !self.unsound.load(Ordering::SeqCst)
     }
 
-    pub(crate) fn stored(dir: &Path, id: LayerId, index_checksum: u64) -> Arc<Self> {
-        let state = State { extents: None, file: None, index_checksum: Some(index_checksum) };
-        Self::new(Files::new(dir, id), state)
-    }
-
-    pub(crate) fn id(&self) -> &LayerId {
+    pub fn id(&self) -> &LayerId {
         &self.files.id
     }
 
-    pub(crate) fn pin(&self) {
-        self.files.pins.fetch_add(1, Ordering::SeqCst);
+    /// What [`Layer::set_label`] was last given. It is empty if that was lost.
+    pub fn label(&self) -> Vec<u8> {
+        let read = || {
+            let body = LABEL.read(&self.files.label(), None).ok()?;
+            Some(body.strip_prefix(format!("{}\n", self.id()).as_bytes())?.to_vec())
+        };
+        self.label.lock().unwrap().get_or_insert_with(|| read().unwrap_or_default()).clone()
     }
 
-    pub(crate) fn unpin(&self) {
-        self.files.pins.fetch_sub(1, Ordering::SeqCst);
+    /// Keeps a few bytes with the layer, such as a digest of its contents. They must be facts that
+    /// can be found again, since a crash or a full disk may lose them.
+    pub fn set_label(&self, label: Vec<u8>) {
+        let mut known = self.label.lock().unwrap();
+        let body = [format!("{}\n", self.id()).as_bytes(), &label].concat();
+        let _ = LABEL.write(&self.files.label(), &body);
+        *known = Some(label);
     }
 
     /// The file, read-only, and its extents, for a stack of `pages`. A layer that was found on disk
     /// is read in full against its checksum the first time.
-    pub(crate) fn open(&self, pages: u64) -> Result<(Arc<File>, Arc<[Extent]>), StoreError> {
+    pub fn open(&self, pages: u64) -> Result<(Arc<File>, Arc<[Extent]>), StoreError> {
+        let (file, extents) = self.verified()?;
+        if extents.last().is_some_and(|last| last.pages().end > pages) {
+            return Err(StoreError::damaged(&self.files.pages, "it is larger than its stack"));
+        }
+        Ok((file, extents))
+    }
+
+    fn verified(&self) -> Result<(Arc<File>, Arc<[Extent]>), StoreError> {
         let path = &self.files.pages;
         let mut state = self.state.lock().unwrap();
         if let Some(opened) = state.file.clone().zip(state.extents.clone()) {
@@ -163,7 +156,7 @@ impl Layer {
         };
         let file = File::open(path).map_err(StoreError::io("open", path))?;
         let len = file.metadata().map_err(StoreError::io("read", path))?.len();
-        if Extent::check(&extents, len / PAGE).is_none_or(|end| end > pages) {
+        if Extent::check(&extents, len / PAGE).is_none() {
             return Err(StoreError::damaged(path, "it does not hold the pages that it should"));
         }
         if expected.is_some() && expected != Some(self.checksum(&file, &extents)?) {

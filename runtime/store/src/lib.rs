@@ -4,27 +4,39 @@
 //! read through a [`View`]. The [`Store`] publishes two stacks and a machine state under a [`Tag`].
 //! `docs/formats.md` describes the files.
 
+mod bitmap;
 mod disk;
 mod envelope;
 mod error;
+mod files;
 mod layer;
 mod manifest;
+mod merge;
+mod open;
 mod page_map;
+mod pins;
 mod stack;
 mod store;
 mod tag;
+mod usage;
 mod view;
+mod workspace;
 mod writer;
 
 pub use disk::{Frozen, PrivateDisk};
 pub use error::StoreError;
+pub use files::LayerId;
 pub use layer::{Draft, Layer};
 pub use manifest::Record;
+pub use merge::{MAX_DEPTH, Merged};
+pub use open::{Listed, StackDescription, Unswept};
 pub use page_map::{Extent, PageMap, Place, Run};
 pub use stack::Stack;
-pub use store::{Contents, Listed, Published, Store};
+pub use store::{Contents, Published, Store};
 pub use tag::{InvalidTag, Tag};
+pub use usage::{Usage, usage};
 pub use view::View;
+pub use workspace::{ListedWorkspace, Workspace, WorkspaceStatus};
 pub use writer::{import, write_changes};
 
 /// The size of a page in bytes, for RAM and disks alike.

@@ -5,8 +5,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use crate::envelope::Format;
-use crate::layer::LayerId;
-use crate::{StoreError, Tag};
+use crate::{LayerId, StoreError, Tag};
 
 const MANIFEST: Format = Format { kind: "snapshot", version: 1 };
 
@@ -27,6 +26,12 @@ pub struct Record {
     /// How long the changed RAM took to write, and its size.
     pub diff_us: Option<u64>,
     pub diff_bytes: Option<u64>,
+    /// The user's words.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub description: Option<String>,
+    /// The caller's own, such as what the source was allowed to reach. It never leaves this host.
+    #[serde(default, skip_serializing_if = "serde_json::Value::is_null")]
+    pub settings: serde_json::Value,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -49,6 +54,14 @@ impl Manifest {
         let path = dir.join("manifest");
         serde_json::from_slice(&MANIFEST.read(&path, None)?)
             .map_err(|error| StoreError::damaged(&path, error))
+    }
+
+    pub fn fingerprint(&self) -> Vec<u8> {
+        let stacks = [&self.memory, &self.disk].into_iter().flat_map(|stack| {
+            let checksums = stack.layers.iter().map(|(_, checksum)| *checksum);
+            [stack.pages, stack.layers.len() as u64].into_iter().chain(checksums)
+        });
+        stacks.chain([self.machine_checksum]).flat_map(u64::to_le_bytes).collect()
     }
 
     pub fn write(&self, dir: &Path) -> Result<(), StoreError> {

@@ -2,11 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::writer::LayerWriter;
-use crate::{Extent, Layer, PageMap, Store, StoreError, View};
-
-/// The most layers in a snapshot's stack. Each costs a child a descriptor.
-const MAX_DEPTH: usize = 32;
+use crate::{Layer, StoreError, View};
 
 /// Layers, the bottom one first. A clone keeps them alive.
 #[derive(Debug, Clone)]
@@ -22,6 +18,10 @@ impl Stack {
 
     pub fn pages(&self) -> u64 {
         self.pages
+    }
+
+    pub fn layers(&self) -> &[Arc<Layer>] {
+        &self.layers
     }
 
     pub fn depth(&self) -> usize {
@@ -45,30 +45,5 @@ impl Stack {
             view.push(file, &extents);
         }
         Ok(view)
-    }
-
-    /// The same pages. If the stack is too deep, all its layers but the bottom one become one.
-    pub fn bounded(self, store: &Store) -> Result<Self, StoreError> {
-        if self.depth() <= MAX_DEPTH || !self.is_sound() {
-            return Ok(self);
-        }
-        // Zero extents hide what is below them too, so all extents count as having a place here.
-        let mut covered = PageMap::zeros(self.pages);
-        for layer in &self.layers[1..] {
-            let (_, extents) = layer.open(self.pages)?;
-            let in_place = |extent: &Extent| Extent { at: Some(extent.first), ..*extent };
-            covered = covered.overlay(0, &extents.iter().map(in_place).collect::<Vec<_>>());
-        }
-
-        let view = self.view()?;
-        let (draft, file) = store.draft()?;
-        let mut writer = LayerWriter::new(&file, false);
-        let extents = (covered.runs().iter().filter(|run| run.place.is_some()))
-            .try_for_each(|run| {
-                view.for_each_chunk(run.first..run.end(), |first, bytes| writer.put(first, bytes))
-            })
-            .and_then(|()| writer.finish())
-            .map_err(StoreError::io("write", draft.path()))?;
-        Ok(Self { pages: self.pages, layers: vec![self.layers[0].clone(), draft.finish(extents)] })
     }
 }

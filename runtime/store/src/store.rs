@@ -1,15 +1,18 @@
-//! The store's folder: opening it, publishing a tag, and removing one.
+//! The store's folder: publishing a tag, replacing one, and removing one.
 
-use std::collections::HashMap;
-use std::fs::{self, DirBuilder, File, TryLockError};
-use std::os::unix::fs::DirBuilderExt;
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::{io, iter};
+
+use rustix::fs::{CWD, RenameFlags, renameat_with, statvfs};
 
 use crate::envelope::{Format, sync_dir};
-use crate::layer::LayerId;
+use crate::files::Folder;
 use crate::manifest::{Manifest, StackEntry};
-use crate::{Draft, Layer, Record, Stack, StoreError, Tag};
+use crate::pins::Pins;
+use crate::{Draft, Layer, LayerId, Record, Stack, StoreError, Tag};
 
 const MACHINE: Format = Format { kind: "machine", version: 1 };
 
@@ -27,99 +30,42 @@ pub struct Contents {
 pub struct Published {
     pub record: Record,
     pub memory: Stack,
-    disk: Stack,
-    dir: PathBuf,
-    machine_checksum: u64,
+    pub disk: Stack,
+    pub(crate) dir: PathBuf,
+    pub(crate) machine_checksum: u64,
+    pub(crate) fingerprint: Vec<u8>,
 }
 
 impl Published {
+    /// Fails once the tag has been removed or replaced.
     pub fn contents(&self) -> Result<Contents, StoreError> {
         let machine = MACHINE.read(&self.dir.join("machine"), Some(self.machine_checksum))?.into();
         Ok(Contents { memory: self.memory.clone(), disk: self.disk.clone(), machine })
     }
 
-    fn layers(&self) -> impl Iterator<Item = &Arc<Layer>> {
+    /// The checksums of all its contents. They do not depend on its tag or its record.
+    pub fn fingerprint(&self) -> &[u8] {
+        &self.fingerprint
+    }
+
+    pub(crate) fn layers(&self) -> impl Iterator<Item = &Arc<Layer>> {
         self.memory.layers.iter().chain(&self.disk.layers)
     }
 }
 
-/// A tag that was found when the store was opened.
-pub type Listed = (Tag, Result<Published, StoreError>);
-
-/// One process's exclusive use of a store's folder.
+/// One process's exclusive use of a store's folder. Calls that name one tag must not overlap.
 #[derive(Debug)]
 pub struct Store {
-    layers: PathBuf,
-    snapshots: PathBuf,
-    /// Snapshots on their way in or out. Nothing here outlives the process.
-    staging: PathBuf,
-    lock: File,
+    pub(crate) layers: Arc<Folder>,
+    pub(crate) snapshots: PathBuf,
+    pub(crate) workspaces: PathBuf,
+    /// Snapshots and workspaces on their way in or out. Nothing here outlives the process.
+    pub(crate) staging: PathBuf,
+    pub(crate) pins: Pins,
+    pub(crate) lock: File,
 }
 
 impl Store {
-    /// Opens or creates a store, sweeps what a crash left, and lists the tags in order.
-    pub fn open(dir: &Path) -> Result<(Self, Vec<Listed>), StoreError> {
-        let private = |dir: PathBuf| {
-            let made = DirBuilder::new().recursive(true).mode(0o700).create(&dir);
-            made.map_err(StoreError::io("create", &dir))?;
-            Ok::<_, StoreError>(dir)
-        };
-        let lock = private(dir.into())?.join("lock");
-        let store = Self {
-            lock: File::create(&lock).map_err(StoreError::io("create", &lock))?,
-            layers: private(dir.join("layers"))?,
-            snapshots: private(dir.join("snapshots"))?,
-            staging: private(dir.join("staging"))?,
-        };
-        store.lock.try_lock().map_err(|error| match error {
-            TryLockError::WouldBlock => StoreError::Locked(dir.into()),
-            TryLockError::Error(error) => StoreError::io("lock", &lock)(error),
-        })?;
-
-        let mut layers = HashMap::new();
-        let mut listed: Vec<Listed> = names(&store.snapshots)?
-            .into_iter()
-            .filter_map(|name| Tag::try_from(name).ok())
-            .map(|tag| (tag.clone(), store.load(&tag, &mut layers)))
-            .collect();
-        listed.sort_by(|a, b| a.0.cmp(&b.0));
-
-        for name in names(&store.staging)? {
-            let _ = fs::remove_dir_all(store.staging.join(name));
-        }
-        if listed.iter().any(|(_, snapshot)| snapshot.is_err()) {
-            // A manifest that cannot be read may need any layer, so all that are here must stay.
-            layers.values().for_each(|layer| layer.pin());
-        } else {
-            for name in names(&store.layers)? {
-                let id = name.split('.').next().and_then(|id| id.to_owned().try_into().ok());
-                if id.is_some_and(|id: LayerId| !layers.contains_key(&id)) {
-                    let _ = fs::remove_file(store.layers.join(name));
-                }
-            }
-        }
-        Ok((store, listed))
-    }
-
-    fn load(
-        &self,
-        tag: &Tag,
-        known: &mut HashMap<LayerId, Arc<Layer>>,
-    ) -> Result<Published, StoreError> {
-        let dir = self.dir_of(tag);
-        let Manifest { record, memory, disk, machine_checksum } = Manifest::read(&dir)?;
-        let [memory, disk] = [memory, disk].map(|entry| {
-            let layers = entry.layers.into_iter().map(|(id, checksum)| {
-                let stored = || Layer::stored(&self.layers, id.clone(), checksum);
-                known.entry(id.clone()).or_insert_with(stored).clone()
-            });
-            Stack { pages: entry.pages, layers: layers.collect() }
-        });
-        let published = Published { record, memory, disk, dir, machine_checksum };
-        published.layers().for_each(|layer| layer.pin());
-        Ok(published)
-    }
-
     /// The folder that a tag has, or will have.
     pub fn dir_of(&self, tag: &Tag) -> PathBuf {
         self.snapshots.join(tag.as_str())
@@ -130,12 +76,51 @@ impl Store {
         Draft::create(&self.layers)
     }
 
-    /// Makes `contents` durable under `tag`. After a failure or a crash there is no such tag.
+    /// The layers that tags name, each once.
+    pub fn layers(&self) -> Vec<Arc<Layer>> {
+        self.pins.named()
+    }
+
+    /// The room for new layers in bytes, if the file system tells.
+    pub fn free_bytes(&self) -> Option<u64> {
+        let room = statvfs(&self.layers.path).ok().filter(|room| room.f_blocks > 0)?;
+        Some(room.f_bavail.saturating_mul(room.f_frsize))
+    }
+
+    /// Makes `contents` durable under a new `tag`. After a failure there is no such tag, and after
+    /// a crash it is whole or absent.
     pub fn publish(
         &self,
         tag: &Tag,
         record: Record,
         contents: &Contents,
+    ) -> Result<Published, StoreError> {
+        self.install(tag, record, contents, |from, to| fs::rename(from, to))
+    }
+
+    /// Like [`Store::publish`], but takes the place of what `tag` names, if anything. A failure
+    /// leaves the old snapshot, and a crash the old or the new.
+    pub fn replace(
+        &self,
+        tag: &Tag,
+        record: Record,
+        contents: &Contents,
+    ) -> Result<Published, StoreError> {
+        if !self.dir_of(tag).exists() {
+            return self.publish(tag, record, contents);
+        }
+        self.install(tag, record, contents, |one, other| {
+            Ok(renameat_with(CWD, one, CWD, other, RenameFlags::EXCHANGE)?)
+        })
+    }
+
+    /// `rename` is undone by a call with its paths swapped.
+    fn install(
+        &self,
+        tag: &Tag,
+        record: Record,
+        contents: &Contents,
+        rename: fn(&Path, &Path) -> io::Result<()>,
     ) -> Result<Published, StoreError> {
         let persist = |stack: &Stack| -> Result<_, StoreError> {
             let entry = |layer: &Arc<Layer>| Ok((layer.id().clone(), layer.persist(stack.pages)?));
@@ -143,38 +128,51 @@ impl Store {
             Ok(StackEntry { pages: stack.pages, layers })
         };
         let (memory, disk) = (persist(&contents.memory)?, persist(&contents.disk)?);
-        sync_dir(&self.layers)?;
+        sync_dir(&self.layers.path)?;
 
         let staged = self.stage()?;
         fs::create_dir(&staged.0).map_err(StoreError::io("create", &staged.0))?;
         let machine_checksum = MACHINE.write(&staged.0.join("machine"), &contents.machine)?;
-        Manifest { record: record.clone(), memory, disk, machine_checksum }.write(&staged.0)?;
+        let manifest = Manifest { record, memory, disk, machine_checksum };
+        manifest.write(&staged.0)?;
         sync_dir(&staged.0)?;
 
-        let dir = self.dir_of(tag);
-        fs::rename(&staged.0, &dir).map_err(StoreError::io("publish", &dir))?;
-        let (memory, disk) = (contents.memory.clone(), contents.disk.clone());
-        let published = Published { record, memory, disk, dir, machine_checksum };
-        published.layers().for_each(|layer| layer.pin());
+        let (dir, fingerprint) = (self.dir_of(tag), manifest.fingerprint());
+        rename(&staged.0, &dir).map_err(StoreError::io("publish", &dir))?;
+        let (record, memory, disk) =
+            (manifest.record, contents.memory.clone(), contents.disk.clone());
+        let published = Published { record, memory, disk, dir, machine_checksum, fingerprint };
         if let Err(error) = sync_dir(&self.snapshots) {
-            let _ = self.remove(tag, Some(&published));
+            if rename(&published.dir, &staged.0).is_err() || sync_dir(&self.snapshots).is_err() {
+                // Either snapshot may be found after a crash, so both stay whole.
+                self.pins.add(tag, published.layers(), false);
+                std::mem::forget(staged);
+            }
             return Err(error);
         }
+        self.pins.set(tag, published.layers());
         Ok(published)
     }
 
-    /// Removes a tag. Its layers go when nothing else refers to them. `published` is `None` for a
-    /// tag whose manifest cannot be read.
-    pub fn remove(&self, tag: &Tag, published: Option<&Published>) -> Result<(), StoreError> {
+    /// Removes a tag. Its layers go when nothing else refers to them, so a caller that lends its
+    /// `Published` chooses when large files are deleted.
+    pub fn remove(&self, tag: &Tag, _published: Option<&Published>) -> Result<(), StoreError> {
         let (dir, staged) = (self.dir_of(tag), self.stage()?);
         match fs::rename(&dir, &staged.0) {
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound => {}
-            moved => moved.map_err(StoreError::io("remove", &dir))?,
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            Err(error) => return Err(StoreError::io("remove", &dir)(error)),
+            Ok(()) => {}
         }
         // Until the removal is durable, a crash could bring the tag back to need its layers.
         sync_dir(&self.snapshots)?;
-        published.iter().flat_map(|published| published.layers()).for_each(|layer| layer.unpin());
+        self.pins.set(tag, iter::empty());
         Ok(())
+    }
+
+    /// From now on no layer or draft is deleted when it is dropped. The next process reclaims them
+    /// or sweeps them.
+    pub fn keep_all(&self) {
+        self.layers.keep_all.store(true, Ordering::SeqCst);
     }
 
     /// Lets another user open the store. Nothing may be published or removed after this.
@@ -183,9 +181,9 @@ impl Store {
         let _ = self.lock.unlock();
     }
 
-    fn stage(&self) -> Result<Staged, StoreError> {
+    pub(crate) fn stage(&self) -> Result<Staged, StoreError> {
         let name = LayerId::random().map_err(StoreError::io("name a folder in", &self.staging))?;
-        Ok(Staged(self.staging.join(name.0)))
+        Ok(Staged(self.staging.join(name.to_string())))
     }
 }
 
@@ -195,18 +193,11 @@ impl Drop for Store {
     }
 }
 
-struct Staged(PathBuf);
+/// A file or a folder that is deleted when this is dropped.
+pub(crate) struct Staged(pub PathBuf);
 
 impl Drop for Staged {
     fn drop(&mut self) {
-        let _ = fs::remove_dir_all(&self.0);
+        let _ = fs::remove_dir_all(&self.0).or_else(|_| fs::remove_file(&self.0));
     }
-}
-
-fn names(dir: &Path) -> Result<Vec<String>, StoreError> {
-    fs::read_dir(dir)
-        .and_then(|entries| {
-            entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
-        })
-        .map_err(StoreError::io("list", dir))
 }

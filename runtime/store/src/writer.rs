@@ -12,8 +12,8 @@ use crate::view::CHUNK_PAGES;
 use crate::{Extent, PAGE, View};
 
 const PAGE_LEN: usize = PAGE as usize;
-/// Fewer zero pages than this are stored, since an extent of their own would cost more.
-const MIN_ZERO_EXTENT: u64 = 16;
+/// Fewer zero pages than this are a hole in the file, since an extent of their own would cost more.
+pub(crate) const MIN_ZERO_EXTENT: u64 = 16;
 /// In a bottom layer, a gap up to this long stays inside its extent, as a hole in the file.
 const MAX_HOLE: u64 = 512;
 
@@ -34,26 +34,35 @@ impl<'a> LayerWriter<'a> {
     }
 
     pub fn put(&mut self, first: u64, bytes: &[u8]) -> io::Result<()> {
-        let is_zero = |index: usize| page(bytes, index) == [0; PAGE_LEN];
-        for (zero, range) in group(bytes.len() / PAGE_LEN, is_zero) {
-            let (first, count) = (first + range.start as u64, range.len() as u64);
-            match (zero, self.bottom) {
-                (true, true) => {}
-                (true, false) if count >= MIN_ZERO_EXTENT => self.note(first, count, None),
-                _ => self.store(first, &bytes[range.start * PAGE_LEN..range.end * PAGE_LEN])?,
-            }
+        zero_runs(first, bytes).try_for_each(|(zero, pages, bytes)| {
+            if zero { self.put_zeros(pages) } else { self.store(pages.start, bytes) }
+        })
+    }
+
+    pub fn put_zeros(&mut self, pages: Range<u64>) -> io::Result<()> {
+        let (first, count) = (pages.start, pages.end - pages.start);
+        if self.bottom {
+            return Ok(());
         }
+        let last = self.extents.last().filter(|last| last.pages().end == first);
+        if count < MIN_ZERO_EXTENT && last.is_none_or(|last| last.at.is_some()) {
+            return self.leave_hole(first, count);
+        }
+        self.note(first, count, None);
         Ok(())
     }
 
+    fn leave_hole(&mut self, first: u64, count: u64) -> io::Result<()> {
+        self.note(first, count, Some(self.len));
+        self.len += count;
+        self.file.seek(io::SeekFrom::Start(self.len * PAGE)).map(drop)
+    }
+
     fn store(&mut self, first: u64, bytes: &[u8]) -> io::Result<()> {
-        if let Some(last) = self.extents.last_mut().filter(|_| self.bottom) {
-            let gap = first - last.pages().end;
-            if (1..=MAX_HOLE).contains(&gap) {
-                self.len += gap;
-                last.count += gap;
-                self.file.seek(io::SeekFrom::Start(self.len * PAGE))?;
-            }
+        if let Some(end) = self.extents.last().map(|last| last.pages().end).filter(|_| self.bottom)
+            && (1..=MAX_HOLE).contains(&(first - end))
+        {
+            self.leave_hole(end, first - end)?;
         }
         self.file.write_all(bytes)?;
         let count = bytes.len() as u64 / PAGE;
@@ -73,12 +82,25 @@ impl<'a> LayerWriter<'a> {
 
     pub fn finish(mut self) -> io::Result<Vec<Extent>> {
         self.file.flush()?;
+        // The file may end in a hole.
+        self.file.get_ref().set_len(self.len * PAGE)?;
         Ok(self.extents)
     }
 }
 
 fn page(bytes: &[u8], index: usize) -> &[u8] {
     &bytes[index * PAGE_LEN..][..PAGE_LEN]
+}
+
+/// Splits whole pages, which start at `first`, into runs that are zero and runs that are not.
+pub(crate) fn zero_runs(
+    first: u64,
+    bytes: &[u8],
+) -> impl Iterator<Item = (bool, Range<u64>, &[u8])> {
+    let runs = group(bytes.len() / PAGE_LEN, |index| page(bytes, index) == [0; PAGE_LEN]);
+    runs.into_iter().map(move |(zero, Range { start, end })| {
+        (zero, first + start as u64..first + end as u64, &bytes[start * PAGE_LEN..end * PAGE_LEN])
+    })
 }
 
 /// Splits `0..len` into the longest ranges on which `test` gives one answer.

@@ -4,7 +4,7 @@
 
 use std::io::{self, ErrorKind, Read, Write};
 
-use offshoot_store::PrivateDisk;
+use offshoot_store::{PAGE, PrivateDisk};
 use virtio_queue::{Queue, QueueOwnedT, Reader, Writer};
 use vm_memory::GuestMemoryMmap;
 
@@ -13,14 +13,24 @@ use super::{Chain, Device, Progress, complete, pop};
 const SECTOR: u64 = 512;
 const F_SIZE_MAX: u64 = 1 << 1;
 const F_SEG_MAX: u64 = 1 << 2;
+const F_DISCARD: u64 = 1 << 13;
+const F_WRITE_ZEROES: u64 = 1 << 14;
 /// Together these bound a request.
 const MAX_SEGMENT_LEN: u32 = 256 << 10;
 const MAX_SEGMENTS: u32 = 126;
+/// And these one that discards or writes zeroes.
+const MAX_RANGE_SECTORS: u32 = (32 << 20) / SECTOR as u32;
+const MAX_RANGES: u32 = 8;
+/// The size of `virtio_blk_discard_write_zeroes`, and its one flag.
+const RANGE_LEN: usize = 16;
+const UNMAP: u32 = 1;
 const REQUESTS_PER_TURN: usize = 16;
 const CHUNK: usize = 128 << 10;
 
 const READ: u32 = 0;
 const WRITE: u32 = 1;
+const DISCARD: u32 = 11;
+const WRITE_ZEROES: u32 = 13;
 
 const OK: u8 = 0;
 const IO_ERROR: u8 = 1;
@@ -65,6 +75,7 @@ impl Block {
         let len = match kind {
             READ => output.available_bytes(),
             WRITE => input.available_bytes(),
+            DISCARD | WRITE_ZEROES => return self.clear(kind, input),
             _ => return Err(ErrorKind::Unsupported.into()),
         };
         let fits = |start: &u64| *start <= self.disk.size().saturating_sub(len as u64);
@@ -85,17 +96,54 @@ impl Block {
         }
         Ok(())
     }
+
+    /// Changes nothing unless all of the request's ranges are good.
+    fn clear(&mut self, kind: u32, input: &mut Reader<'_>) -> io::Result<()> {
+        let (count, odd) =
+            (input.available_bytes() / RANGE_LEN, input.available_bytes() % RANGE_LEN);
+        if odd != 0 || !(1..=MAX_RANGES as usize).contains(&count) {
+            return Err(ErrorKind::InvalidInput.into());
+        }
+        let known_flags = if kind == WRITE_ZEROES { UNMAP } else { 0 };
+        let mut ranges = Vec::with_capacity(count);
+        for _ in 0..count {
+            let (sector, sectors, flags): (u64, u32, u32) =
+                (input.read_obj()?, input.read_obj()?, input.read_obj()?);
+            if flags & !known_flags != 0 {
+                return Err(ErrorKind::Unsupported.into());
+            }
+            let end = sector.saturating_add(sectors.into());
+            if sectors > MAX_RANGE_SECTORS || end > self.disk.size() / SECTOR {
+                return Err(ErrorKind::InvalidInput.into());
+            }
+            ranges.push((sector * SECTOR, u64::from(sectors) * SECTOR));
+        }
+        ranges.into_iter().try_for_each(|(offset, len)| match kind {
+            DISCARD => self.disk.discard(offset, len),
+            _ => self.disk.write_zeroes(offset, len),
+        })
+    }
 }
 
 impl Device for Block {
     const ID: u32 = 2;
     const QUEUES: usize = 1;
-    const FEATURES: u64 = F_SIZE_MAX | F_SEG_MAX;
+    const FEATURES: u64 = F_SIZE_MAX | F_SEG_MAX | F_DISCARD | F_WRITE_ZEROES;
 
     fn config(&self) -> Vec<u8> {
         let sectors = self.disk.size() / SECTOR;
-        [&sectors.to_le_bytes()[..], &MAX_SEGMENT_LEN.to_le_bytes(), &MAX_SEGMENTS.to_le_bytes()]
-            .concat()
+        let transfers = [MAX_SEGMENT_LEN, MAX_SEGMENTS];
+        // Geometry, block size, topology, writeback and queues: none of these is offered.
+        let unused = [0; 5];
+        let discards = [MAX_RANGE_SECTORS, MAX_RANGES, (PAGE / SECTOR) as u32];
+        // The last says that zeroes may be unmapped.
+        let zeroes = [MAX_RANGE_SECTORS, MAX_RANGES, 1];
+        let words = [&transfers[..], &unused, &discards, &zeroes].concat();
+        sectors
+            .to_le_bytes()
+            .into_iter()
+            .chain(words.into_iter().flat_map(u32::to_le_bytes))
+            .collect()
     }
 
     fn work(&mut self, queues: &mut [Queue], ram: &GuestMemoryMmap) -> Progress {

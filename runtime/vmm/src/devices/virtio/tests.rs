@@ -56,6 +56,56 @@ fn block_requests_outside_the_disk_or_the_ram_fail_alone() {
     assert_eq!(block_status(0, 0, (u64::MAX - 9, 512, NEXT | WRITABLE)), 0xEE);
 }
 
+/// Sends (sector, sectors, flags) ranges to a disk of 64 MiB that starts with 32 sectors of ones.
+/// Gives the status, and which of those sectors are then zero.
+fn clear(kind: u32, ranges: &[(u64, u32, u32)], cut: u32) -> (u8, Vec<usize>) {
+    let ram = ram();
+    ram.write_obj([u64::from(kind), 0], GuestAddress(HEADER)).unwrap();
+    for (at, &(sector, sectors, flags)) in (DATA..).step_by(16).zip(ranges) {
+        ram.write_obj(sector, GuestAddress(at)).unwrap();
+        ram.write_obj([sectors, flags], GuestAddress(at + 8)).unwrap();
+    }
+    let data = (DATA, 16 * ranges.len() as u32 - cut, NEXT);
+    let queue = queue_with(&ram, 0, &[(HEADER, 16, NEXT), data, (STATUS, 1, WRITABLE)]);
+    let disk = PrivateDisk::new(View::zeros(16_384), tempfile::tempfile().unwrap());
+    let (mut block, mut bytes) = (Block::new(disk), [1; 32 * 512]);
+    block.disk().write_at(&bytes, 0).unwrap();
+
+    assert_eq!(block.work(&mut [queue], &ram), Progress::Idle);
+
+    block.disk().read_at(&mut bytes, 0).unwrap();
+    let zero = (0..32).filter(|sector| bytes[sector * 512..][..512] == [0; 512]);
+    (ram.read_obj(GuestAddress(STATUS)).unwrap(), zero.collect())
+}
+
+#[test]
+fn a_discard_frees_whole_pages_and_zeroes_are_written_exactly() {
+    assert_eq!(clear(11, &[(7, 10, 0), (24, 8, 0)], 0), (0, (8..16).chain(24..32).collect()));
+    assert_eq!(clear(13, &[(7, 10, 0), (30, 1, 1)], 0), (0, (7..17).chain([30]).collect()));
+    assert_eq!(clear(11, &[(65_536, 65_536, 0)], 0), (0, vec![]));
+}
+
+#[test]
+fn a_request_with_one_bad_range_clears_nothing() {
+    let good = (0, 8, 0);
+    for kind in [11, 13] {
+        for bad in [(131_072, 1, 0), (u64::MAX, 8, 0), (0, 65_537, 0), (8, u32::MAX, 0)] {
+            assert_eq!(clear(kind, &[good, bad], 0), (1, vec![]));
+        }
+        assert_eq!(clear(kind, &[good, (8, 8, 2)], 0), (2, vec![]));
+        assert_eq!(clear(kind, &[good; 9], 0), (1, vec![]));
+        assert_eq!(clear(kind, &[good; 2], 1), (1, vec![]));
+    }
+    assert_eq!(clear(11, &[(0, 8, 1)], 0), (2, vec![]));
+}
+
+#[test]
+fn the_limits_of_a_discard_are_where_a_driver_looks_for_them() {
+    let disk = PrivateDisk::new(View::zeros(2), tempfile::tempfile().unwrap());
+    let config = Block::new(disk).config();
+    assert_eq!(&config[36..], [65_536u32, 8, 8, 65_536, 8, 1].as_bytes());
+}
+
 /// Gives the device one packet, and room for one. Returns the operation that it sent, or 0.
 fn exchange(vsock: &mut Vsock, op: u16, len: u32) -> u16 {
     let ram = ram();

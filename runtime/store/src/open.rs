@@ -1,0 +1,146 @@
+//! Opening a store: loading its tags, taking back what an earlier process left in use, and sweeping.
+
+use std::collections::{HashMap, HashSet};
+use std::fs::{DirBuilder, File, TryLockError};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::files::{Files, Folder, names};
+use crate::layer::Remembered;
+use crate::manifest::Manifest;
+use crate::store::Staged;
+use crate::{Draft, Layer, LayerId, Published, Stack, Store, StoreError, Tag};
+
+/// A tag that was found when the store was opened.
+pub type Listed = (Tag, Result<Published, StoreError>);
+
+/// What the next process needs to take a stack back. It is good until the host goes down, since a
+/// layer that no tag names may not be synced.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StackDescription {
+    pages: u64,
+    layers: Vec<(LayerId, Remembered)>,
+}
+
+impl Stack {
+    /// See [`Unswept::reclaim_stack`].
+    pub fn describe(&self) -> StackDescription {
+        let layers = self.layers.iter().map(|layer| (layer.id().clone(), layer.remember()));
+        StackDescription { pages: self.pages, layers: layers.collect() }
+    }
+}
+
+/// A store that is locked, and still has the layers that no tag names.
+#[derive(Debug)]
+pub struct Unswept {
+    store: Store,
+    layers: HashMap<LayerId, Arc<Layer>>,
+    drafts: HashSet<LayerId>,
+    unreadable: Vec<Tag>,
+}
+
+impl Store {
+    /// Opens or creates a store, sweeps what a crash left, and lists the tags in order.
+    pub fn open(dir: &Path) -> Result<(Self, Vec<Listed>), StoreError> {
+        let (unswept, listed) = Self::open_unswept(dir)?;
+        Ok((unswept.sweep()?, listed))
+    }
+
+    /// Like [`Store::open`], but deletes nothing yet.
+    pub fn open_unswept(dir: &Path) -> Result<(Unswept, Vec<Listed>), StoreError> {
+        let private = |dir: PathBuf| {
+            let made = DirBuilder::new().recursive(true).mode(0o700).create(&dir);
+            made.map_err(StoreError::io("create", &dir))?;
+            Ok::<_, StoreError>(dir)
+        };
+        let lock = private(dir.into())?.join("lock");
+        let store = Self {
+            lock: File::create(&lock).map_err(StoreError::io("create", &lock))?,
+            layers: Arc::new(Folder { path: private(dir.join("layers"))?, keep_all: true.into() }),
+            snapshots: private(dir.join("snapshots"))?,
+            workspaces: private(dir.join("workspaces"))?,
+            staging: private(dir.join("staging"))?,
+            pins: Default::default(),
+        };
+        store.lock.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => StoreError::Locked(dir.into()),
+            TryLockError::Error(error) => StoreError::io("lock", &lock)(error),
+        })?;
+
+        let mut names = names(&store.snapshots)?;
+        names.sort();
+        let (layers, drafts, unreadable) = Default::default();
+        let mut unswept = Unswept { store, layers, drafts, unreadable };
+        let tags = names.into_iter().filter_map(|name| Tag::try_from(name).ok());
+        let listed = tags.map(|tag| (tag.clone(), unswept.load(&tag))).collect();
+        Ok((unswept, listed))
+    }
+}
+
+impl Unswept {
+    fn load(&mut self, tag: &Tag) -> Result<Published, StoreError> {
+        let dir = self.store.dir_of(tag);
+        let manifest = Manifest::read(&dir).inspect_err(|_| self.unreadable.push(tag.clone()))?;
+        let fingerprint = manifest.fingerprint();
+        let Manifest { record, memory, disk, machine_checksum } = manifest;
+        let [memory, disk] = [memory, disk].map(|entry| {
+            let layer = |(id, checksum)| self.layer(&id, &Remembered::Indexed(checksum));
+            Stack { pages: entry.pages, layers: entry.layers.into_iter().map(layer).collect() }
+        });
+        let published = Published { record, memory, disk, dir, machine_checksum, fingerprint };
+        self.store.pins.add(tag, published.layers(), true);
+        Ok(published)
+    }
+
+    fn layer(&mut self, id: &LayerId, remembered: &Remembered) -> Arc<Layer> {
+        let new = || Layer::new(Files::new(&self.store.layers, id.clone()), remembered.clone());
+        Arc::clone(self.layers.entry(id.clone()).or_insert_with(new))
+    }
+
+    /// Takes back a stack of an earlier process. It shares its layers with tags and other stacks.
+    pub fn reclaim_stack(&mut self, description: &StackDescription) -> Result<Stack, StoreError> {
+        for (id, _) in &description.layers {
+            self.check(id, self.drafts.contains(id))?;
+        }
+        let layers = description.layers.iter().map(|(id, remembered)| self.layer(id, remembered));
+        Ok(Stack { pages: description.pages, layers: layers.collect() })
+    }
+
+    /// Takes back a draft of an earlier process, unless it has become a layer of a tag or a stack.
+    pub fn reclaim_draft(&mut self, id: &LayerId) -> Result<Draft, StoreError> {
+        self.check(id, self.drafts.contains(id) || self.layers.contains_key(id))?;
+        self.drafts.insert(id.clone());
+        Ok(Draft(Files::new(&self.store.layers, id.clone())))
+    }
+
+    fn check(&self, id: &LayerId, taken: bool) -> Result<(), StoreError> {
+        let path = self.store.layers.path.join(format!("{id}.pages"));
+        if taken {
+            return Err(StoreError::Claimed(path));
+        }
+        path.metadata().map(drop).map_err(StoreError::io("reclaim", &path))
+    }
+
+    /// Deletes what no tag names and nothing has reclaimed.
+    pub fn sweep(mut self) -> Result<Store, StoreError> {
+        for name in names(&self.store.staging)? {
+            drop(Staged(self.store.staging.join(name)));
+        }
+        for name in names(&self.store.layers.path)? {
+            let id = name.split('.').next().and_then(|id| id.to_owned().try_into().ok());
+            if let Some(id) = id.filter(|id| !self.drafts.contains(id)) {
+                // If no one else holds this layer, it goes with the map.
+                self.layer(&id, &Remembered::Indexed(0));
+            }
+        }
+        // A manifest that cannot be read may need any layer, so all stay for as long as its tag.
+        for tag in &self.unreadable {
+            self.store.pins.add(tag, self.layers.values(), false);
+        }
+        self.store.layers.keep_all.store(false, std::sync::atomic::Ordering::SeqCst);
+        Ok(self.store)
+    }
+}
