@@ -1,3 +1,9 @@
+mod merging;
+mod model;
+mod reclaiming;
+mod space;
+mod workspaces;
+
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -31,6 +37,23 @@ fn files(dir: &Path) -> Vec<PathBuf> {
     let paths = fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path());
     let paths = paths.flat_map(|path| if path.is_dir() { files(&path) } else { vec![path] });
     paths.filter(|path| !path.ends_with("lock")).collect()
+}
+
+fn tag(text: &str) -> Tag {
+    text.parse().unwrap()
+}
+
+/// RAM in which each page is filled with one of `bytes`.
+fn pages_of(bytes: &[u8]) -> Vec<u8> {
+    bytes.iter().flat_map(|&byte| [byte; PAGE as usize]).collect()
+}
+
+fn fixture(name: &str) -> tempfile::TempDir {
+    let dir = tempfile::tempdir().unwrap();
+    let fixture = format!("{}/tests/fixtures/{name}/.", env!("CARGO_MANIFEST_DIR"));
+    let copied = std::process::Command::new("cp").args(["-r", &fixture]).arg(dir.path()).status();
+    assert!(copied.unwrap().success());
+    dir
 }
 
 fn open_only_tag(dir: &Path) -> Result<Vec<u8>, StoreError> {
@@ -132,17 +155,7 @@ fn pages_that_lie_far_apart_cost_mappings_and_no_copy() {
 
 #[test]
 fn a_store_of_format_1_opens() {
-    let dir = tempfile::tempdir().unwrap();
-    let fixture = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/v1/.");
-    assert!(
-        std::process::Command::new("cp")
-            .args(["-r", fixture])
-            .arg(dir.path())
-            .status()
-            .unwrap()
-            .success()
-    );
-
+    let dir = fixture("v1");
     assert!(open_only_tag(dir.path()).unwrap() == [[b'a'; 4096], [b'b'; 4096], [0; 4096]].concat());
 }
 
