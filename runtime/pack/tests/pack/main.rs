@@ -1,0 +1,7 @@
+mod crashes;
+mod format;
+mod memory;
+mod moving;
+mod rig;
+mod server;
+mod tracer;
