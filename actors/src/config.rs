@@ -11,6 +11,8 @@ pub struct Config {
     pub home: PathBuf,
     /// Holds kernels and built roots. Runtimes can share it.
     pub cache: PathBuf,
+    /// The folders under which a [`Mount`](crate::Mount) may lie. There are none by default.
+    pub allowed_paths: Vec<PathBuf>,
 }
 
 impl Config {
@@ -27,7 +29,14 @@ impl Config {
     pub fn with_home(home: impl Into<PathBuf>) -> Result<Self, Error> {
         let home = path::absolute(home.into())
             .map_err(|error| Error::InvalidInput(format!("invalid home: {error}")))?;
-        Ok(Self { home, cache: xdg("XDG_CACHE_HOME", ".cache")? })
+        Ok(Self { home, cache: xdg("XDG_CACHE_HOME", ".cache")?, allowed_paths: Vec::new() })
+    }
+
+    /// Lets sandboxes mount this folder, and those in it.
+    #[must_use]
+    pub fn allow_path(mut self, dir: impl Into<PathBuf>) -> Self {
+        self.allowed_paths.push(dir.into());
+        self
     }
 }
 

@@ -17,6 +17,21 @@ pub enum Error {
     /// No sandbox has this id, or it has been killed.
     #[error("sandbox {0} not found")]
     SandboxNotFound(SandboxId),
+    /// The sandbox has no such file or process, as the text says.
+    #[error("{0}")]
+    NotFound(String),
+    /// Nothing in the sandbox listens on the port.
+    #[error("nothing listens on port {port} of sandbox {id}")]
+    #[non_exhaustive]
+    PortClosed {
+        /// The sandbox.
+        id: SandboxId,
+        /// The TCP port.
+        port: u16,
+    },
+    /// The sandbox was rolled back while the call ran.
+    #[error("sandbox {0} was rolled back during the call")]
+    Interrupted(SandboxId),
     /// The tag is taken.
     #[error("snapshot {0} already exists; delete it first, or use another tag")]
     TagExists(Tag),
@@ -91,6 +106,14 @@ impl Cause for ImageError {
 }
 
 impl Cause for RecipeError {
+    const KIND: fn(String) -> Error = Error::InvalidInput;
+}
+
+impl Cause for offshoot_net::InvalidRule {
+    const KIND: fn(String) -> Error = Error::InvalidInput;
+}
+
+impl Cause for offshoot_folder::PathError {
     const KIND: fn(String) -> Error = Error::InvalidInput;
 }
 

@@ -26,8 +26,10 @@
 
 #![deny(missing_docs)]
 
+mod access;
 mod config;
 mod error;
+mod link;
 mod mail;
 mod recipe;
 mod root;
@@ -35,13 +37,15 @@ mod runtime;
 mod sandbox;
 mod snapshot;
 
+pub use access::{Egress, Mount};
 pub use config::Config;
 pub use error::Error;
 pub use offshoot_store::{InvalidTag, Tag};
 pub use recipe::Recipe;
 pub use runtime::{Runtime, check_kvm};
 pub use sandbox::{
-    BranchOptions, Code, Command, Evaluation, Output, Pong, Sandbox, SandboxId, SandboxInfo,
-    SandboxStatus, SpawnOptions,
+    BranchOptions, Code, Command, Download, Evaluation, Exit, FileInfo, FileKind, Files, Output,
+    Pong, Process, ProcessControl, ProcessEvent, ProcessInput, Sandbox, SandboxId, SandboxInfo,
+    SandboxStatus, SpawnOptions, Tunnel, Upload,
 };
 pub use snapshot::{Dependents, Snapshot, SnapshotInfo, SnapshotStatus};

@@ -7,13 +7,15 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use futures_util::future::join_all;
+use offshoot_folder::Allowed;
 use offshoot_store::{Listed, Store};
 use offshoot_vmm::client::Spawner;
 use ractor::{Actor, ActorId, ActorProcessingErr, ActorRef, SupervisionEvent};
 
 use crate::error::Result;
+use crate::link::{HeldLink, Pool};
 use crate::mail::{self, Reply, unix_seconds};
-use crate::sandbox::{Batch, Origin};
+use crate::sandbox::{Batch, Plan};
 use crate::snapshot::{Naming, Presence, Reservation};
 use crate::{Error, Sandbox, SandboxId, Snapshot, SpawnOptions, Tag};
 
@@ -34,22 +36,22 @@ pub enum RootMsg {
     Sandbox(SandboxId, Reply<Option<Sandbox>>),
     /// A new snapshot actor, which holds its tag while it waits for a guest to be captured.
     Reserve(Naming, Reply<Result<(Reservation, Snapshot)>>),
-    /// New sandbox actors, which start in parallel.
-    Start {
-        origin: Origin,
-        count: usize,
-        options: SpawnOptions,
-        reply: Reply<Result<Batch>>,
-    },
+    /// This many new sandbox actors, which start in parallel.
+    Start(Box<Plan>, usize, Reply<Result<Batch>>),
+    /// A link from the pool.
+    Link(Reply<Result<HeldLink>>),
 }
 
 /// The root's address.
 #[derive(Debug, Clone)]
-pub struct Root(pub ActorRef<RootMsg>);
+pub struct Root {
+    pub actor: ActorRef<RootMsg>,
+    pub allowed: Arc<Allowed>,
+}
 
 impl Root {
     pub async fn ask<T>(&self, make: impl FnOnce(Reply<T>) -> RootMsg) -> Result<T> {
-        mail::ask(&self.0, make).await.ok_or(Error::ShutDown)
+        mail::ask(&self.actor, make).await.ok_or(Error::ShutDown)
     }
 
     pub async fn reserve(&self, naming: Naming) -> Result<(Reservation, Snapshot)> {
@@ -57,14 +59,8 @@ impl Root {
     }
 
     /// Starts all of them or none.
-    pub async fn start_sandboxes(
-        &self,
-        origin: Origin,
-        count: usize,
-        options: SpawnOptions,
-    ) -> Result<Batch> {
-        check_spawn(count, &options)?;
-        self.ask(|reply| RootMsg::Start { origin, count, options, reply }).await??.started().await
+    pub async fn start_sandboxes(&self, plan: Plan, count: usize) -> Result<Batch> {
+        self.ask(|reply| RootMsg::Start(Box::new(plan), count, reply)).await??.started().await
     }
 }
 
@@ -87,7 +83,7 @@ pub struct Nursery {
 impl Nursery {
     /// The actor takes messages at once, and handles them when it has started.
     pub fn spawn<A: Actor>(&self, actor: A, arguments: A::Arguments) -> Result<ActorRef<A::Msg>> {
-        let supervisor = self.root.0.get_cell();
+        let supervisor = self.root.actor.get_cell();
         let spawned =
             ractor::ActorRuntime::spawn_linked_instant(None, actor, arguments, supervisor);
         spawned.map(|(actor, _)| actor).map_err(|_| Error::ShutDown)
@@ -101,6 +97,7 @@ pub struct Registry {
     snapshots: BTreeMap<Tag, Snapshot>,
     sandboxes: BTreeMap<SandboxId, Sandbox>,
     ids: HashMap<ActorId, SandboxId>,
+    links: Pool,
     started: u64,
 }
 
@@ -119,8 +116,8 @@ impl Registry {
         Ok((reservation, snapshot))
     }
 
-    fn start(&mut self, origin: Origin, count: usize, options: SpawnOptions) -> Result<Batch> {
-        let mut batch = Batch::new(origin, options);
+    fn start(&mut self, plan: Plan, count: usize) -> Result<Batch> {
+        let mut batch = Batch::new(plan);
         for _ in 0..count {
             self.started += 1;
             let id = SandboxId::new(unix_seconds(SystemTime::now()), self.started);
@@ -134,7 +131,10 @@ impl Registry {
     fn forget(&mut self, actor: ActorId) {
         match self.ids.remove(&actor) {
             Some(id) => drop(self.sandboxes.remove(&id)),
-            None => self.snapshots.retain(|_, snapshot| snapshot.actor_id() != actor),
+            None => {
+                self.snapshots.retain(|_, snapshot| snapshot.actor_id() != actor);
+                self.links.replace(actor, &self.nursery);
+            }
         }
     }
 }
@@ -142,22 +142,25 @@ impl Registry {
 impl Actor for RootActor {
     type Msg = RootMsg;
     type State = Registry;
-    type Arguments = (Arc<Services>, Vec<Listed>);
+    type Arguments = (Arc<Services>, Arc<Allowed>, Vec<Listed>);
 
     async fn pre_start(
         &self,
         myself: ActorRef<RootMsg>,
-        (services, listed): Self::Arguments,
+        (services, allowed, listed): Self::Arguments,
     ) -> Result<Registry, ActorProcessingErr> {
-        let nursery = Nursery { root: Root(myself), services };
+        let nursery = Nursery { root: Root { actor: myself, allowed }, services };
         let stored =
             |(tag, found): Listed| Ok((tag.clone(), Snapshot::stored(&nursery, tag, found)?));
         let snapshots = listed.into_iter().map(stored).collect::<Result<_>>()?;
+        let mut links = Pool::default();
+        links.fill(&nursery)?;
         Ok(Registry {
             nursery,
             snapshots,
             sandboxes: BTreeMap::new(),
             ids: HashMap::new(),
+            links,
             started: 0,
         })
     }
@@ -185,9 +188,8 @@ impl Actor for RootActor {
                 drop(reply.send(sandboxes.get(&id).filter(claimed).cloned()))
             }
             RootMsg::Reserve(naming, reply) => drop(reply.send(registry.reserve(naming))),
-            RootMsg::Start { origin, count, options, reply } => {
-                drop(reply.send(registry.start(origin, count, options)))
-            }
+            RootMsg::Start(plan, count, reply) => drop(reply.send(registry.start(*plan, count))),
+            RootMsg::Link(reply) => drop(reply.send(registry.links.take(&registry.nursery))),
         }
         Ok(())
     }

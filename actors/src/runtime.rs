@@ -2,16 +2,19 @@
 
 use std::sync::Arc;
 
-use offshoot_image::{Cache, Image};
+use offshoot_agent::protocol::{Interpreter, Warm};
+use offshoot_folder::Allowed;
+use offshoot_image::{Cache, Image, Role};
 use offshoot_store::Store;
 use offshoot_vmm::client::Spawner;
 use ractor::Actor;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
+use crate::access::{Access, Grant};
 use crate::error::{Result, lift};
 use crate::mail::blocking;
 use crate::root::{Root, RootActor, RootMsg, Services};
-use crate::sandbox::Origin;
+use crate::sandbox::{Blueprint, Origin, Plan};
 use crate::snapshot::Naming;
 use crate::{Config, Error, Recipe, Sandbox, SandboxId, Snapshot, SpawnOptions, Tag};
 
@@ -32,7 +35,7 @@ struct Owner {
 
 impl Drop for Owner {
     fn drop(&mut self) {
-        self.root.0.stop(None);
+        self.root.actor.stop(None);
     }
 }
 
@@ -45,11 +48,14 @@ impl Runtime {
 
         let dir = config.home.join("store");
         let (store, listed) = blocking(move || Store::open(&dir).map_err(lift)).await?;
+        let allowed = Allowed::new(&config.allowed_paths, &[&config.home, &config.cache]);
+        let allowed = Arc::new(allowed.map_err(lift)?);
         let services =
             Services { store, spawner: Arc::new(Spawner::new(offshoot_payload::SPAWNER)) };
-        let started = Actor::spawn(None, RootActor, (Arc::new(services), listed)).await;
-        let (root, _) = started.map_err(|_| Error::ShutDown)?;
-        Ok(Self(Arc::new(Owner { root: Root(root), cache: Cache::new(config.cache) })))
+        let started =
+            Actor::spawn(None, RootActor, (Arc::new(services), Arc::clone(&allowed), listed)).await;
+        let (actor, _) = started.map_err(|_| Error::ShutDown)?;
+        Ok(Self(Arc::new(Owner { root: Root { actor, allowed }, cache: Cache::new(config.cache) })))
     }
 
     /// Builds a recipe's image if the cache lacks it, boots it, and saves the warm guest as `tag`.
@@ -57,17 +63,45 @@ impl Runtime {
         let Owner { root, cache } = &*self.0;
         let (reservation, snapshot) = root.reserve(Naming::Awaited(tag)).await?;
         let (recipe, cache) = (recipe.0.clone(), cache.clone());
-        let origin = blocking(move || {
+        let prepared = blocking(move || {
             check_kvm()?;
-            let image = Image::prepare(&recipe, &cache, &|step| tracing::info!("{step}"));
-            Ok(Origin::Image(Arc::new((image.map_err(lift)?, recipe))))
+            let image =
+                Image::prepare(&recipe, &cache, &|step| tracing::info!("{step}")).map_err(lift)?;
+            let open = |path: &std::path::Path| {
+                std::fs::File::open(path).map_err(|error| {
+                    Error::Build(format!("cannot open {}: {error}", path.display()))
+                })
+            };
+            let blueprint = Blueprint {
+                kernel: open(&image.kernel.elf())?,
+                initramfs: image
+                    .kernel
+                    .initramfs(Role::Guest, &[("init", offshoot_payload::AGENT)])
+                    .map_err(lift)?,
+                root: open(&image.root)?,
+                vcpus: recipe.vcpus(),
+                memory_mib: recipe.memory_mib(),
+            };
+            let interpreter = recipe
+                .interpreter()
+                .map(|(language, code)| Interpreter { language, warm_up: code.into() });
+            Ok((
+                blueprint,
+                Warm { env: image.env, interpreter, cwd: image.workdir, user: image.user },
+            ))
         });
-        let booted = root.start_sandboxes(origin.await?, 1, SpawnOptions::default()).await?;
-
-        booted.first().capture_into(reservation);
-        let ready = snapshot.ready().await;
+        let (blueprint, warm) = prepared.await?;
+        let grant = Grant::open(Access::default(), &root.allowed, None).await?;
+        let plan = Plan::new(Origin::Image(Arc::new(blueprint)), SpawnOptions::default(), grant);
+        let booted = root.start_sandboxes(plan, 1).await?;
+        let saved = async {
+            booted.first().warm(warm).await?;
+            booted.first().capture_into(reservation);
+            snapshot.ready().await
+        };
+        let saved = saved.await;
         booted.discard().await;
-        ready.map(|()| snapshot)
+        saved.map(|()| snapshot)
     }
 
     /// All snapshots, in the order of their tags.
@@ -94,7 +128,7 @@ impl Runtime {
 
     /// Ends every sandbox, finishes the snapshots that are being written, and frees the home.
     pub async fn shutdown(&self) {
-        self.0.root.0.stop(None);
-        let _ = self.0.root.0.wait(None).await;
+        self.0.root.actor.stop(None);
+        let _ = self.0.root.actor.wait(None).await;
     }
 }

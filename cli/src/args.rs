@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 use offshoot::Tag;
 use offshoot_api::DEFAULT_ADDRESS;
-use offshoot_api::types::default_timeout_secs;
+use offshoot_api::types::{Mount, default_timeout_secs};
 
 /// fork() for microVMs
 #[derive(Parser)]
@@ -62,6 +62,19 @@ pub enum Verb {
     Exec(Exec),
     /// Run code in a sandbox's warm interpreter
     Eval(Eval),
+    /// Open a shell in a sandbox
+    Shell(Shell),
+    /// Copy a file or a tree into or out of a sandbox
+    Cp(Cp),
+    /// Make ports of a sandbox reachable on this machine
+    PortForward(PortForward),
+    /// Take a sandbox back to a snapshot
+    Rollback {
+        /// The sandbox
+        id: String,
+        /// The snapshot
+        tag: Tag,
+    },
     /// Save a running sandbox as a snapshot
     Branch(Branch),
     /// Show a sandbox's console
@@ -114,6 +127,18 @@ pub struct Children {
     /// Recorded, and not enforced
     #[arg(long, value_name = "MIB")]
     pub memory_limit_mib: Option<u64>,
+    /// Where each may connect to [default: as its source, or public]
+    #[arg(long, value_parser = ["none", "public", "allow"])]
+    pub egress: Option<String>,
+    /// Let each reach only this: a host name, an address or a CIDR range, with an optional :PORT
+    #[arg(long, value_name = "ENTRY", value_delimiter = ',')]
+    pub allow: Vec<String>,
+    /// Mount a folder that the daemon has under --allow-path [default: as its source]
+    #[arg(short = 'v', long, value_name = "HOST:GUEST[:ro]", value_parser = mount)]
+    pub mount: Vec<Mount>,
+    /// Leave out the mounts of the source
+    #[arg(long, conflicts_with = "mount")]
+    pub no_mounts: bool,
     #[command(flatten)]
     _forkd: ForkdTuning,
 }
@@ -155,9 +180,9 @@ pub struct Exec {
     /// In place of ID: an id, or forkd-child-N for the Nth sandbox in the list
     #[arg(long)]
     pub child: Option<String>,
-    /// Kill the command and its descendants after this many seconds
-    #[arg(long, value_name = "SECONDS", default_value_t = default_timeout_secs())]
-    pub timeout_secs: u64,
+    /// Kill the command and its descendants after this many seconds [default: 30, and never with -t]
+    #[arg(long, value_name = "SECONDS")]
+    pub timeout_secs: Option<u64>,
     /// Set a variable
     #[arg(short, long, value_name = "NAME=VALUE", value_parser = pair)]
     pub env: Vec<(String, String)>,
@@ -167,9 +192,12 @@ pub struct Exec {
     /// USER or USER:GROUP, by name or number
     #[arg(short, long)]
     pub user: Option<String>,
-    /// Give the command this program's standard input, which must be text
+    /// Give the command this program's standard input
     #[arg(short = 'i', long)]
     pub stdin: bool,
+    /// Give the command a terminal
+    #[arg(short, long)]
+    pub tty: bool,
     /// The program and its arguments
     #[arg(trailing_var_arg = true, required_unless_present = "child")]
     pub command: Vec<String>,
@@ -187,6 +215,35 @@ pub struct Eval {
     /// Interrupt the code after this many seconds
     #[arg(long, value_name = "SECONDS", default_value_t = default_timeout_secs())]
     pub timeout_secs: u64,
+}
+
+#[derive(Args)]
+pub struct Shell {
+    #[command(flatten)]
+    pub target: Target,
+    /// USER or USER:GROUP, by name or number
+    #[arg(short, long)]
+    pub user: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Cp {
+    /// A path, or ID:PATH for one in a sandbox. With a closing "/.", what is in the folder
+    pub source: String,
+    /// The same. If it is a folder that exists, the copy goes inside it
+    pub destination: String,
+}
+
+#[derive(Args)]
+pub struct PortForward {
+    /// The sandbox
+    pub id: String,
+    /// A port of the sandbox, and the one here if that differs. ":PORT" takes any that is free
+    #[arg(required = true, value_name = "[LOCAL:]PORT", value_parser = ports)]
+    pub ports: Vec<(u16, u16)>,
+    /// The address to listen on. Whoever can reach it needs no token
+    #[arg(long, default_value = "127.0.0.1")]
+    pub address: std::net::IpAddr,
 }
 
 #[derive(Args)]
@@ -243,7 +300,7 @@ pub struct Serve {
     /// What guests run on
     #[arg(long, value_enum, default_value_t = AccelChoice::Auto)]
     pub accel: AccelChoice,
-    /// A folder that the emulated host may read and write
+    /// A folder under which requests may name host paths, such as those of mounts
     #[arg(long, value_name = "DIR")]
     pub allow_path: Vec<PathBuf>,
     /// This is the daemon inside an emulated host: stdin is its listening socket.
@@ -273,6 +330,24 @@ fn pair(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=')
         .map(|(name, value)| (name.into(), value.into()))
         .ok_or("expected NAME=VALUE")
+}
+
+fn mount(text: &str) -> Result<Mount, String> {
+    let (paths, read_only) = match text.rsplit_once(':') {
+        Some((paths, mode @ ("ro" | "rw"))) => (paths, mode == "ro"),
+        _ => (text, false),
+    };
+    let (host, guest) = paths.rsplit_once(':').ok_or("expected HOST:GUEST or HOST:GUEST:ro")?;
+    let host = std::path::absolute(host).map_err(|error| error.to_string())?;
+    Ok(Mount { host: host.display().to_string(), guest: guest.into(), read_only })
+}
+
+fn ports(text: &str) -> Result<(u16, u16), &'static str> {
+    let (local, port) = text.split_once(':').unwrap_or((text, text));
+    let local = if local.is_empty() { Some(0) } else { local.parse().ok() };
+    local
+        .zip(port.parse().ok().filter(|port| *port > 0))
+        .ok_or("a port is a number from 1 to 65535")
 }
 
 #[cfg(test)]

@@ -56,7 +56,9 @@ impl Check {
 pub fn run(config: &Config, daemon: &Daemon, out: Printer) -> Result<ExitCode> {
     let kvm = kvm();
     let emulated = kvm.status != Status::Ok || std::env::var_os(offshoot_image::EMULATED).is_some();
-    let mut checks = vec![kvm];
+    // The emulated host makes its own links.
+    let links = (kvm.status == Status::Ok).then(links);
+    let mut checks: Vec<_> = [kvm].into_iter().chain(links).collect();
     let lacks = offshoot_image::lacks();
     checks.extend(lacks.is_empty().then(|| Check::ok("images", "mmdebstrap can build images")));
     checks.extend(
@@ -91,6 +93,19 @@ fn kvm() -> Check {
         }
     };
     Check::lacking("kvm", Status::Warn, format!("{error}; the emulated host will be used"), fix)
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn links() -> Check {
+    match offshoot_net::Link::create().await {
+        Ok(_) => Check::ok("network", "sandboxes can have links"),
+        Err(error) => Check::lacking(
+            "network",
+            Status::Fail,
+            format!("{error}; sandboxes will reach nothing"),
+            error.fix(),
+        ),
+    }
 }
 
 fn folder(name: &'static str, dir: &Path, variable: &str) -> Check {

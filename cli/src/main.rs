@@ -3,7 +3,9 @@
 mod args;
 mod build;
 mod connect;
+mod copy;
 mod doctor;
+mod forward;
 mod home;
 mod interrupt;
 mod print;
@@ -12,6 +14,7 @@ mod quickstart;
 mod sandboxes;
 mod serve;
 mod snapshots;
+mod stream;
 mod work;
 
 use std::io;
@@ -50,6 +53,10 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
         Verb::Doctor => return doctor::run(&config, &daemon, out),
         Verb::Exec(args) => return work::exec(&daemon, args, out),
         Verb::Eval(args) => return work::eval(&daemon, args, out),
+        Verb::Shell(args) => return work::shell(&daemon, args),
+        Verb::Cp(args) => copy::run(&daemon, &args, out),
+        Verb::PortForward(args) => forward::run(&daemon, &args, out),
+        Verb::Rollback { id, tag } => sandboxes::rollback(&daemon, &id, &tag, out),
         Verb::Stop => home::stop(&config.home),
         Verb::Quickstart { n } => quickstart::run(&config, &daemon, n.into(), out),
         Verb::Build(args) => build::run(&config, &daemon, args, out),

@@ -1,11 +1,11 @@
-//! `spawn`, `fork`, `ls` and `kill`.
+//! `spawn`, `fork`, `rollback`, `ls` and `kill`.
 
 use std::time::Instant;
 
 use anyhow::{Result, bail};
 use offshoot::Tag;
 use offshoot_api::client::ClientError;
-use offshoot_api::types::SpawnRequest;
+use offshoot_api::types::{Network, SpawnRequest};
 
 use crate::args::{Children, Kill};
 use crate::connect::Daemon;
@@ -23,7 +23,10 @@ pub fn start(
     children: Children,
     out: Printer,
 ) -> Result<()> {
+    let allow = Some(children.allow).filter(|entries| !entries.is_empty());
     let request = SpawnRequest {
+        network: Some(Network { egress: children.egress, allow, error: None }),
+        mounts: Some(children.mount).filter(|mounts| children.no_mounts || !mounts.is_empty()),
         env: Some(children.env.into_iter().collect()),
         labels: Some(children.label.into_iter().collect()),
         ttl_secs: children.ttl_secs,
@@ -38,6 +41,11 @@ pub fn start(
     drop(progress);
     eprintln!("Started {} in {}", started.len(), time(asked.elapsed()));
     out.result(&started, || lines(started.iter().map(|sandbox| &sandbox.id)))
+}
+
+pub fn rollback(daemon: &Daemon, id: &str, tag: &Tag, out: Printer) -> Result<()> {
+    let sandbox = daemon.connect()?.rollback(id, tag.as_str())?;
+    out.result(&sandbox, || format!("{id} is back at {tag}\n"))
 }
 
 pub fn list(daemon: &Daemon, out: Printer) -> Result<()> {

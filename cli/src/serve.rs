@@ -1,6 +1,7 @@
 //! `serve` and `emulate`.
 
 use std::env;
+use std::ffi::OsString;
 use std::io::stdin;
 use std::net::TcpListener;
 use std::os::fd::AsFd;
@@ -25,6 +26,7 @@ pub const HANDED_TOKEN: &str = "OFFSHOOT_HANDED_TOKEN";
 const BACKLOG: i32 = 4096;
 
 pub fn run(config: &Config, args: Serve) -> Result<ExitCode> {
+    let config = &args.allow_path.iter().fold(config.clone(), Config::allow_path);
     if args.inside {
         let token =
             (!args.no_auth).then(|| Token::new(&env::var(HANDED_TOKEN).unwrap_or_default()));
@@ -57,11 +59,15 @@ pub fn run(config: &Config, args: Serve) -> Result<ExitCode> {
         (_, None) => {}
     }
 
-    let inner = ["serve", "--inside"].into_iter().chain(token.is_none().then_some("--no-auth"));
+    let mut inner: Vec<OsString> = vec!["serve".into(), "--inside".into()];
+    inner.extend(token.is_none().then(|| "--no-auth".into()));
+    for dir in &args.allow_path {
+        inner.extend(["--allow-path".into(), dir.canonicalize()?.into()]);
+    }
     let home = config.home.to_str().context("the home's path is not UTF-8")?;
     let env = [("OFFSHOOT_HOME", home), (HANDED_TOKEN, token.as_ref().map_or("", Token::reveal))];
     in_emulated_host(config, &args.allow_path, announce, |emulation| {
-        emulation.serve(&inner.map(Into::into).collect::<Vec<_>>(), &env, listener)
+        emulation.serve(&inner, &env, listener)
     })
 }
 

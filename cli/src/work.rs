@@ -1,18 +1,16 @@
-//! The verbs that work in one sandbox: `exec`, `eval`, `logs` and `ping`.
+//! The verbs that work in one sandbox: `exec`, `shell`, `eval`, `logs` and `ping`.
 
-use std::io::{read_to_string, stdin};
+use std::io::{IsTerminal, read_to_string, stdin};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use offshoot_api::client::Client;
-use offshoot_api::types::ExecRequest;
+use offshoot_api::types::{ExecRequest, StartRequest, default_timeout_secs};
 
-use crate::args::{Eval, Exec, Target};
+use crate::args::{Eval, Exec, Shell, Target};
 use crate::connect::Daemon;
 use crate::print::{Printer, lines};
-
-/// A shell's status for death by a signal is this and the signal's number.
-const SIGNALLED: i32 = 128;
+use crate::stream;
 
 pub fn exec(daemon: &Daemon, mut args: Exec, out: Printer) -> Result<ExitCode> {
     // With --child, the first word is not the sandbox but the program.
@@ -20,29 +18,30 @@ pub fn exec(daemon: &Daemon, mut args: Exec, out: Printer) -> Result<ExitCode> {
         args.command.insert(0, std::mem::replace(&mut args.id, child));
     }
     let (client, id) = find(daemon, &Target { id: Some(args.id), child: None })?;
-    let request = ExecRequest {
-        args: args.command,
-        timeout_secs: args.timeout_secs,
-        env: Some(args.env.into_iter().collect()),
-        cwd: args.cwd,
-        user: args.user,
-        stdin: args.stdin.then(read_input).transpose()?,
-    };
-    let reply = client.exec(&id, &request)?;
-    out.result(&reply, || reply.stdout.clone())?;
+    let (env, cwd, user) = (Some(args.env.into_iter().collect()), args.cwd, args.user);
+    let timeout_secs = args.timeout_secs.or((!args.tty).then(default_timeout_secs));
     if !out.json {
-        eprint!("{}", reply.stderr);
-        warn_if_cut(reply.truncated);
-        if reply.timed_out {
-            eprintln!(
-                "error: the command was killed after {} s; --timeout-secs gives it longer",
-                args.timeout_secs
-            );
-        }
+        let request = StartRequest { args: args.command, timeout_secs, env, cwd, user, pty: None };
+        return stream::run(&client, &id, request, args.stdin, args.tty);
     }
-    Ok((if reply.exit_code < 0 { SIGNALLED.wrapping_sub(reply.exit_code) } else { reply.exit_code }
-        as u8)
-        .into())
+    ensure!(!args.tty, "--json and --tty exclude each other");
+    let (timeout_secs, stdin) =
+        (timeout_secs.unwrap_or_default(), args.stdin.then(read_input).transpose()?);
+    let reply = client
+        .exec(&id, &ExecRequest { args: args.command, timeout_secs, env, cwd, user, stdin })?;
+    out.result(&reply, String::new)?;
+    Ok(stream::status(reply.exit_code))
+}
+
+pub fn shell(daemon: &Daemon, args: Shell) -> Result<ExitCode> {
+    let (client, id) = find(daemon, &args.target)?;
+    let script = "if command -v bash >/dev/null; then exec bash; else exec sh; fi";
+    let request = StartRequest {
+        args: ["sh", "-c", script].map(String::from).into(),
+        user: args.user,
+        ..StartRequest::default()
+    };
+    stream::run(&client, &id, request, true, stdin().is_terminal())
 }
 
 pub fn eval(daemon: &Daemon, mut args: Eval, out: Printer) -> Result<ExitCode> {
@@ -78,7 +77,7 @@ pub fn ping(daemon: &Daemon, target: &Target, out: Printer) -> Result<()> {
     })
 }
 
-fn find(daemon: &Daemon, target: &Target) -> Result<(Client, String)> {
+pub fn find(daemon: &Daemon, target: &Target) -> Result<(Client, String)> {
     let client = daemon.connect()?;
     let name = target.id.clone().or(target.child.clone()).context("name a sandbox")?;
     let Some(position) = name.strip_prefix("forkd-child-").and_then(|n| n.parse::<usize>().ok())

@@ -1,49 +1,50 @@
-//! The actor that owns one VMM process, its private disk and the layers under it.
+//! The actor that owns one sandbox, and whichever guest that has.
 //!
 //! ```text
 //! Starting ──► Running ──the guest or its VMM ends──► Failed
 //!     └───────────┴───────────────Kill──────────────────┴──► Killed
 //! ```
+//!
+//! A rollback starts a second guest beside the first, or beside a failure, and then takes that one.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use offshoot_store::Contents;
-use offshoot_vmm::client::{Console, Vmm};
+use offshoot_vmm::client::Console;
 use offshoot_vmm::protocol::Event;
 use ractor::{Actor, ActorProcessingErr, ActorRef};
 use tokio::sync::watch;
 
-use super::branch::Lineage;
 use super::channel::Channel;
-use super::start::{self, Plan, Ready};
+use super::guest::{Guest, GuestMsg, GuestRef, Setting};
+use super::start::{self, Origin, Plan, Ready};
+use crate::access::Grant;
 use crate::error::Result;
-use crate::mail::{OwnedTask, Reply, blocking};
-use crate::root::Services;
+use crate::mail::{OwnedTask, Reply};
+use crate::root::Nursery;
 use crate::snapshot::Reservation;
-use crate::{Error, SandboxInfo, SandboxStatus};
+use crate::{Error, SandboxInfo, SandboxStatus, Snapshot, SpawnOptions};
 
 /// What a sandbox can be asked.
 pub enum SandboxMsg {
     /// A connection to the agent. The caller does its own talking, so calls run side by side.
-    Lend(Reply<Result<Channel>>),
-    /// A connection whose call ended cleanly, for the next caller.
-    Return(Channel),
+    Lend(Reply<Result<(Channel, GuestRef)>>),
     /// Capture the guest into this snapshot, after any BRANCH that came before.
     Branch(Reservation),
+    /// Go on from this snapshot. If its guest cannot start, nothing changes.
+    Rollback(Snapshot, Reply<Result<()>>),
+    /// What it may reach, for its forks.
+    Grant(Reply<Grant>),
     Console(Reply<Option<Console>>),
     /// Be killed after this long.
     Expire(Duration),
     /// Replies when the process and the private disk are gone.
     Kill(Option<Reply<()>>),
-    /// From the snapshot of the running BRANCH: its contents, or `None` if they were not written.
-    Settled(Option<Contents>),
-    /// From a snapshot that is complete.
-    Branched(Reply<()>),
-    /// From the actor's own tasks.
+    /// For the guest of this incarnation.
+    Guest(u64, GuestMsg),
+    /// From the actor's own task.
     Started(Result<Box<Ready>>),
-    Vmm(Event),
-    PauseOverdue,
 }
 
 /// What handles can see without asking.
@@ -52,6 +53,8 @@ pub struct Standing {
     pub info: SandboxInfo,
     /// Whether the spawn that asked for it has succeeded.
     pub claimed: bool,
+    /// How many guests it has had.
+    pub incarnation: u64,
 }
 
 impl Standing {
@@ -67,33 +70,36 @@ impl Standing {
             }),
         }
     }
+
+    /// The same for one of its guests.
+    pub fn ending_of(&self, incarnation: u64) -> Option<Error> {
+        self.ending().or_else(|| {
+            (incarnation != self.incarnation).then(|| Error::Interrupted(self.info.id.clone()))
+        })
+    }
 }
 
 pub struct Seed {
-    pub services: Arc<Services>,
+    pub nursery: Nursery,
     pub plan: Arc<Plan>,
     pub standing: watch::Sender<Standing>,
     pub started: Reply<Result<()>>,
 }
 
 enum Phase {
-    Starting(OwnedTask, Reply<Result<()>>),
+    Starting,
     Running(Box<Guest>),
     Failed(Console),
     Killed,
 }
 
-struct Guest {
-    vmm: Vmm,
-    idle: Option<Channel>,
-    lineage: Lineage,
-    _events: OwnedTask,
-}
-
 pub struct State {
-    services: Arc<Services>,
-    standing: watch::Sender<Standing>,
+    setting: Setting,
+    options: SpawnOptions,
     phase: Phase,
+    /// The guests that have been asked for. The first is being started by `starter`.
+    wanted: VecDeque<(Arc<Plan>, Reply<Result<()>>)>,
+    starter: Option<OwnedTask>,
     expiry: Option<OwnedTask>,
 }
 
@@ -101,105 +107,84 @@ type Myself = ActorRef<SandboxMsg>;
 
 impl State {
     fn ending(&self) -> Error {
-        self.standing.borrow().ending().unwrap_or(Error::ShutDown)
+        self.setting.standing.borrow().ending().unwrap_or(Error::ShutDown)
+    }
+
+    fn start_next(&mut self, myself: Myself) {
+        let Some((plan, _)) = self.wanted.front().filter(|_| self.starter.is_none()) else {
+            return;
+        };
+        let Setting { nursery, standing, .. } = &self.setting;
+        let start =
+            start::start(nursery.clone(), Arc::clone(plan), standing.borrow().info.id.clone());
+        self.starter = Some(OwnedTask::spawn(async move {
+            let _ = myself.cast(SandboxMsg::Started(start.await.map(Box::new)));
+        }));
     }
 
     async fn started(&mut self, myself: Myself, ready: Result<Box<Ready>>) {
-        let Phase::Starting(_, reply) = std::mem::replace(&mut self.phase, Phase::Killed) else {
-            return;
-        };
-        let Ready { vmm, mut events, channel, memory, disk, private_disk, vcpus, parent } =
-            match ready {
-                Ok(ready) => *ready,
-                Err(error) => {
-                    let _ = reply.send(Err(error));
+        let Some((plan, reply)) = self.starter.take().and(self.wanted.pop_front()) else { return };
+        match ready {
+            Ok(ready) => {
+                self.setting.standing.send_modify(|Standing { info, incarnation, .. }| {
+                    (info.status, info.error, info.pid) =
+                        (SandboxStatus::Running, None, Some(ready.vmm.pid()));
+                    info.snapshot_tag = plan.origin.tag();
+                    *incarnation += 1;
+                });
+                let (id, incarnation) = {
+                    let now = self.setting.standing.borrow();
+                    (now.info.id.clone(), now.incarnation)
+                };
+                let guest = Guest::new(*ready, GuestRef { actor: myself.clone(), incarnation });
+                self.enter(Phase::Running(Box::new(guest)), &Error::Interrupted(id)).await;
+                let _ = reply.send(Ok(()));
+            }
+            Err(error) => {
+                let _ = reply.send(Err(error));
+                if matches!(self.phase, Phase::Starting) {
                     return self.kill(&myself).await;
                 }
-            };
-        let _events = OwnedTask::spawn(async move {
-            loop {
-                let event = events.next().await;
-                let last = matches!(event, Event::Stopped(_));
-                if myself.cast(SandboxMsg::Vmm(event)).is_err() || last {
-                    return;
-                }
             }
-        });
-        self.standing.send_modify(|now| now.info.pid = Some(vmm.pid()));
-        let lineage = Lineage::new(memory, disk, private_disk, vcpus, parent);
-        self.phase = Phase::Running(Box::new(Guest { vmm, idle: channel, lineage, _events }));
-        let _ = reply.send(Ok(()));
+        }
+        self.start_next(myself);
     }
 
     async fn fail(&mut self, reason: String) {
         let Phase::Running(guest) = &self.phase else { return };
         let console = guest.vmm.console();
-        tracing::warn!(sandbox = %self.standing.borrow().info.id, "{reason}");
-        self.end(Phase::Failed(console), SandboxStatus::Failed, Some(reason)).await;
+        tracing::warn!(sandbox = %self.setting.standing.borrow().info.id, "{reason}");
+        self.show(SandboxStatus::Failed, Some(reason));
+        self.enter(Phase::Failed(console), &self.ending()).await;
     }
 
     async fn kill(&mut self, myself: &Myself) {
-        self.end(Phase::Killed, SandboxStatus::Killed, None).await;
+        self.show(SandboxStatus::Killed, None);
+        if let Some(starter) = self.starter.take() {
+            starter.cancel().await;
+        }
+        self.enter(Phase::Killed, &self.ending()).await;
         myself.stop(None);
     }
 
-    /// Gives back all that the guest held.
-    async fn end(&mut self, next: Phase, status: SandboxStatus, error: Option<String>) {
-        self.standing.send_modify(|Standing { info, .. }| {
+    /// For a status in which it has no guest.
+    fn show(&self, status: SandboxStatus, error: Option<String>) {
+        self.setting.standing.send_modify(|Standing { info, .. }| {
             (info.status, info.error, info.pid) = (status, error, None)
         });
-        match std::mem::replace(&mut self.phase, next) {
-            Phase::Starting(task, _) => task.cancel().await,
-            Phase::Running(mut guest) => {
-                guest.lineage.abandon(&self.ending());
-                guest.vmm.kill().await;
-                // This may delete large files.
-                let deleted = blocking(move || {
-                    drop(guest);
-                    Ok(())
-                });
-                let _ = deleted.await;
-            }
-            Phase::Failed(_) | Phase::Killed => {}
-        }
     }
 
-    async fn on_guest(&mut self, myself: &Myself, message: SandboxMsg) {
-        let Phase::Running(guest) = &mut self.phase else {
-            return match message {
-                SandboxMsg::Lend(reply) => drop(reply.send(Err(self.ending()))),
-                SandboxMsg::Branch(reservation) => reservation.abandon(self.ending()),
-                _ => {}
-            };
-        };
-        let Guest { vmm, idle, lineage, .. } = &mut **guest;
-        match message {
-            SandboxMsg::Lend(reply) => {
-                drop(reply.send(idle.take().map_or_else(|| Channel::open(vmm), Ok)))
-            }
-            SandboxMsg::Return(channel) => drop(idle.get_or_insert(channel)),
-            SandboxMsg::Branch(reservation) => lineage.enqueue(reservation),
-            SandboxMsg::PauseOverdue => lineage.overdue(),
-            SandboxMsg::Vmm(Event::Captured(captured)) => {
-                lineage.captured(myself, &self.standing.borrow().info, captured)
-            }
-            SandboxMsg::Settled(contents) => lineage.settled(vmm, contents),
-            SandboxMsg::Branched(reply) => {
-                self.standing.send_modify(|now| now.info.branch_count += 1);
-                let _ = reply.send(());
-            }
-            _ => {}
+    async fn enter(&mut self, next: Phase, why: &Error) {
+        if let Phase::Running(guest) = std::mem::replace(&mut self.phase, next) {
+            guest.end(why).await;
         }
-        lineage.advance(myself, &self.services, vmm).await;
     }
 }
 
 impl Drop for State {
     /// If the actor crashed, its VMM is killed with the state, and handles must not show it running.
     fn drop(&mut self) {
-        self.standing.send_modify(|Standing { info, .. }| {
-            (info.status, info.pid) = (SandboxStatus::Killed, None)
-        });
+        self.show(SandboxStatus::Killed, None);
     }
 }
 
@@ -211,12 +196,17 @@ impl Actor for SandboxActor {
     type Arguments = Seed;
 
     async fn pre_start(&self, myself: Myself, seed: Seed) -> Result<State, ActorProcessingErr> {
-        let Seed { services, plan, standing, started } = seed;
-        let start = start::start(Arc::clone(&services), plan, standing.borrow().info.id.clone());
-        let task = OwnedTask::spawn(async move {
-            let _ = myself.cast(SandboxMsg::Started(start.await.map(Box::new)));
-        });
-        Ok(State { services, standing, phase: Phase::Starting(task, started), expiry: None })
+        let Seed { nursery, plan, standing, started } = seed;
+        let mut state = State {
+            setting: Setting { nursery, grant: plan.grant.clone(), standing },
+            options: plan.options.clone(),
+            phase: Phase::Starting,
+            wanted: [(plan, started)].into(),
+            starter: None,
+            expiry: None,
+        };
+        state.start_next(myself);
+        Ok(state)
     }
 
     async fn handle(
@@ -225,25 +215,48 @@ impl Actor for SandboxActor {
         message: SandboxMsg,
         state: &mut State,
     ) -> Result<(), ActorProcessingErr> {
-        match message {
-            SandboxMsg::Started(ready) => state.started(myself, ready).await,
-            SandboxMsg::Vmm(Event::Stopped(reason)) => state.fail(reason).await,
-            SandboxMsg::Kill(reply) => {
+        match (message, &mut state.phase) {
+            (SandboxMsg::Lend(reply), Phase::Running(guest)) => drop(reply.send(guest.lend())),
+            (SandboxMsg::Lend(reply), _) => drop(reply.send(Err(state.ending()))),
+            (SandboxMsg::Branch(reservation), Phase::Running(guest)) => {
+                guest.branch(reservation, &state.setting).await
+            }
+            (SandboxMsg::Branch(reservation), _) => reservation.abandon(state.ending()),
+            (SandboxMsg::Guest(incarnation, message), Phase::Running(guest))
+                if incarnation == guest.address.incarnation =>
+            {
+                match message {
+                    GuestMsg::Vmm(Event::Stopped(reason)) => state.fail(reason).await,
+                    message => guest.handle(message, &state.setting).await,
+                }
+            }
+            (SandboxMsg::Guest(..), _) => {}
+            (SandboxMsg::Rollback(snapshot, reply), _) => {
+                let plan = Plan::new(
+                    Origin::Snapshot(snapshot),
+                    state.options.clone(),
+                    state.setting.grant.clone(),
+                );
+                state.wanted.push_back((Arc::new(plan), reply));
+                state.start_next(myself);
+            }
+            (SandboxMsg::Started(ready), _) => state.started(myself, ready).await,
+            (SandboxMsg::Grant(reply), _) => drop(reply.send(state.setting.grant.clone())),
+            (SandboxMsg::Kill(reply), _) => {
                 state.kill(&myself).await;
                 reply.map(|reply| reply.send(()));
             }
-            SandboxMsg::Expire(after) => {
+            (SandboxMsg::Expire(after), _) => {
                 state.expiry = Some(OwnedTask::spawn(async move {
                     tokio::time::sleep(after).await;
                     let _ = myself.cast(SandboxMsg::Kill(None));
                 }));
             }
-            SandboxMsg::Console(reply) => drop(reply.send(match &state.phase {
+            (SandboxMsg::Console(reply), phase) => drop(reply.send(match phase {
                 Phase::Running(guest) => Some(guest.vmm.console()),
                 Phase::Failed(console) => Some(console.clone()),
-                Phase::Starting(..) | Phase::Killed => None,
+                Phase::Starting | Phase::Killed => None,
             })),
-            message => state.on_guest(&myself, message).await,
         }
         Ok(())
     }

@@ -4,16 +4,13 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use futures_util::future::{join_all, try_join_all};
-use tokio::sync::{Semaphore, oneshot, watch};
+use tokio::sync::{oneshot, watch};
 
 use super::actor::{SandboxActor, SandboxMsg, Seed, Standing};
-use super::start::{Origin, Plan};
+use super::start::Plan;
 use crate::error::Result;
 use crate::root::Nursery;
-use crate::{Error, Sandbox, SandboxId, SandboxInfo, SandboxStatus, SpawnOptions};
-
-/// How many of a batch start at once for each CPU. More only make each of them slower.
-const STARTS_PER_CPU: usize = 2;
+use crate::{Error, Sandbox, SandboxId, SandboxInfo, SandboxStatus};
 
 /// Until it is claimed, its sandboxes are not listed, and dropping it kills them.
 pub struct Batch {
@@ -23,11 +20,7 @@ pub struct Batch {
 }
 
 impl Batch {
-    pub fn new(origin: Origin, options: SpawnOptions) -> Self {
-        static CPUS: std::sync::LazyLock<usize> = std::sync::LazyLock::new(|| {
-            std::thread::available_parallelism().map_or(1, usize::from)
-        });
-        let plan = Plan { origin, options, turns: Semaphore::new(STARTS_PER_CPU * *CPUS) };
+    pub fn new(plan: Plan) -> Self {
         Self { plan: Arc::new(plan), sandboxes: Vec::new(), starts: Vec::new() }
     }
 
@@ -42,11 +35,14 @@ impl Batch {
             branch_count: 0,
             labels: self.plan.options.labels.clone(),
             memory_limit_mib: self.plan.options.memory_limit_mib,
+            egress: self.plan.grant.access.egress.clone(),
+            network_error: None,
+            mounts: self.plan.grant.access.mounts.clone(),
         };
-        let standing = watch::Sender::new(Standing { info, claimed: false });
+        let standing = watch::Sender::new(Standing { info, claimed: false, incarnation: 0 });
         let (started, start) = oneshot::channel();
-        let (services, plan) = (Arc::clone(&nursery.services), Arc::clone(&self.plan));
-        let seed = Seed { services, plan, standing: standing.clone(), started };
+        let plan = Arc::clone(&self.plan);
+        let seed = Seed { nursery: nursery.clone(), plan, standing: standing.clone(), started };
         let actor = nursery.spawn(SandboxActor, seed)?;
         let sandbox = Sandbox { id, root: nursery.root.clone(), actor, standing };
         self.sandboxes.push(sandbox.clone());

@@ -14,14 +14,14 @@ use offshoot_agent::frame;
 use offshoot_store::{Contents, Draft, Record, Stack};
 use offshoot_vmm::client::{Twin, Vmm};
 use offshoot_vmm::protocol::Captured;
-use ractor::ActorRef;
 
-use super::actor::SandboxMsg;
+use super::guest::{GuestMsg, GuestRef, Setting};
+use super::mounts::Mounts;
 use crate::error::{Result, lift};
-use crate::mail::{OwnedTask, ask, blocking, unix_seconds};
-use crate::root::Services;
+use crate::mail::{OwnedTask, blocking, unix_seconds};
+
 use crate::snapshot::{Capture, Reservation};
-use crate::{Error, SandboxInfo, Tag};
+use crate::{Error, Tag};
 
 const PAUSE_LIMIT: Duration = Duration::from_secs(60);
 
@@ -38,6 +38,14 @@ pub struct Lineage {
     parent: Option<Tag>,
     step: Step,
     queue: VecDeque<Reservation>,
+}
+
+/// The guest that is branched.
+pub struct Source<'a> {
+    pub address: &'a GuestRef,
+    pub vmm: &'a Vmm,
+    pub mounts: &'a Mounts,
+    pub setting: &'a Setting,
 }
 
 enum Step {
@@ -58,25 +66,27 @@ struct Pausing {
 
 /// Tells the source how its BRANCH goes on. Dropping it before the layer is whole reports a failure.
 pub struct Settlement {
-    source: ActorRef<SandboxMsg>,
+    source: GuestRef,
     settled: bool,
 }
 
 impl Settlement {
     pub fn build_on(&mut self, contents: Contents) {
         self.settled = true;
-        let _ = self.source.cast(SandboxMsg::Settled(Some(contents)));
+        self.source.tell(GuestMsg::Settled(Some(contents)));
     }
 
     pub async fn succeed(self) {
-        ask(&self.source, SandboxMsg::Branched).await;
+        let (reply, counted) = tokio::sync::oneshot::channel();
+        self.source.tell(GuestMsg::Branched(reply));
+        let _ = counted.await;
     }
 }
 
 impl Drop for Settlement {
     fn drop(&mut self) {
         if !self.settled {
-            let _ = self.source.cast(SandboxMsg::Settled(None));
+            self.source.tell(GuestMsg::Settled(None));
         }
     }
 }
@@ -101,24 +111,19 @@ impl Lineage {
     }
 
     /// Starts the next BRANCH, unless one is running.
-    pub async fn advance(
-        &mut self,
-        myself: &ActorRef<SandboxMsg>,
-        services: &Arc<Services>,
-        vmm: &Vmm,
-    ) {
+    pub async fn advance(&mut self, source: &Source<'_>) {
         while matches!(self.step, Step::Idle)
             && let Some(reservation) = self.queue.pop_front()
         {
             if !self.memory.is_sound() {
                 self.memory = self.first_memory.clone();
             }
-            match self.ask_for_pause(services, vmm).await {
+            match self.ask_for_pause(source).await {
                 Ok((twin, layer, next_disk)) => {
-                    let myself = myself.clone();
+                    let myself = source.address.clone();
                     let _deadline = OwnedTask::spawn(async move {
                         tokio::time::sleep(PAUSE_LIMIT).await;
-                        let _ = myself.cast(SandboxMsg::PauseOverdue);
+                        myself.tell(GuestMsg::PauseOverdue);
                     });
                     let reservation = Some(reservation);
                     self.step = Step::Pausing(Box::new(Pausing {
@@ -134,18 +139,16 @@ impl Lineage {
         }
     }
 
-    async fn ask_for_pause(
-        &self,
-        services: &Arc<Services>,
-        vmm: &Vmm,
-    ) -> Result<(Twin, Draft, Draft)> {
-        let (services, memory) = (Arc::clone(services), self.memory.clone());
+    async fn ask_for_pause(&self, source: &Source<'_>) -> Result<(Twin, Draft, Draft)> {
+        let (services, memory) =
+            (Arc::clone(&source.setting.nursery.services), self.memory.clone());
         let (parent, layer, next_disk) = blocking(move || {
             let draft = || services.store.draft().map_err(lift);
             Ok((memory.view().map_err(lift)?, draft()?, draft()?))
         })
         .await?;
-        let twin = vmm.capture(&parent, layer.1, next_disk.1);
+        source.mounts.before_pause();
+        let twin = source.vmm.capture(&parent, layer.1, next_disk.1);
         let twin =
             twin.map_err(|error| Error::Guest(format!("cannot ask for a pause: {error}")))?;
         Ok((twin, layer.0, next_disk.0))
@@ -161,12 +164,9 @@ impl Lineage {
     }
 
     /// The pause is over. The snapshot's actor takes the BRANCH from here.
-    pub fn captured(
-        &mut self,
-        myself: &ActorRef<SandboxMsg>,
-        source: &SandboxInfo,
-        captured: Result<Captured, String>,
-    ) {
+    pub fn captured(&mut self, source: &Source<'_>, captured: Result<Captured, String>) {
+        let (info, open_files) =
+            (&source.setting.standing.borrow().info, source.mounts.after_pause());
         let Step::Pausing(pausing) = std::mem::replace(&mut self.step, Step::Idle) else { return };
         let Pausing { reservation, twin, layer, next_disk, .. } = *pausing;
         let captured = captured.map(|Captured { pause, machine, disk }| {
@@ -187,10 +187,11 @@ impl Lineage {
             created_at_unix: unix_seconds(SystemTime::now()),
             vcpus: self.vcpus,
             agent_protocol: frame::VERSION,
-            parent: if chained { Some(source.snapshot_tag.clone()) } else { self.parent.clone() },
+            parent: if chained { Some(info.snapshot_tag.clone()) } else { self.parent.clone() },
             chained,
-            branched_from: self.parent.is_some().then(|| source.id.to_string()),
+            branched_from: self.parent.is_some().then(|| info.id.to_string()),
             pause_us: Some(pause.as_micros() as u64),
+            settings: source.setting.grant.access.to_settings(),
             ..Record::default()
         };
         let contents = Contents {
@@ -204,7 +205,8 @@ impl Lineage {
             contents,
             twin,
             layer,
-            source: Settlement { source: myself.clone(), settled: false },
+            source: Settlement { source: source.address.clone(), settled: false },
+            open_files,
         });
     }
 

@@ -1,12 +1,15 @@
 //! One connection to a guest's agent. Whatever the guest sends is untrusted, and is bounded here.
 
+use std::io::Cursor;
 use std::time::Duration;
 
 use offshoot_agent::frame::{self, FrameError, HEADER_LEN};
-use offshoot_agent::protocol::{AGENT_PORT, Reply, Request};
+use offshoot_agent::protocol::{AGENT_PORT, CHUNK, Input, Reply, Request};
 use offshoot_vmm::client::Vmm;
+use serde::{Serialize, de::DeserializeOwned};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
+use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 
 use crate::Error;
 use crate::error::Result;
@@ -14,7 +17,11 @@ use crate::error::Result;
 /// The most that is kept of each output stream of a call.
 pub const OUTPUT_LIMIT: u64 = 16 << 20;
 
-pub struct Channel(UnixStream);
+#[derive(Debug)]
+pub struct Channel {
+    pub sender: Sender,
+    pub receiver: Receiver,
+}
 
 /// The last reply to a request, and the output that came before it.
 pub struct Answer {
@@ -46,21 +53,20 @@ impl Channel {
     pub fn open(vmm: &Vmm) -> Result<Self> {
         let stream = vmm.connect(AGENT_PORT);
         stream
-            .map(Self)
+            .map(Self::from)
             .map_err(|error| Error::Guest(format!("cannot connect to a guest: {error}")))
     }
 
     /// After an error, or if the call is given up, the channel is of no more use.
     pub async fn call(&mut self, request: &Request, limit: Duration) -> Result<Answer, CallError> {
-        let answer = tokio::time::timeout(limit, self.exchange(request)).await;
-        answer.unwrap_or(Err(CallError::Silent(limit)))
+        within(limit, self.exchange(request)).await
     }
 
     async fn exchange(&mut self, request: &Request) -> Result<Answer, CallError> {
-        self.0.write_all(&frame::encode(request)?).await.map_err(FrameError::Io)?;
+        self.sender.send(request).await?;
         let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
         loop {
-            let (stream, bytes) = match self.receive().await? {
+            let (stream, bytes) = match self.receiver.receive().await? {
                 Reply::Stdout(bytes) => (&mut stdout, bytes),
                 Reply::Stderr(bytes) => (&mut stderr, bytes),
                 reply => return Ok(Answer { reply, stdout, stderr }),
@@ -72,18 +78,97 @@ impl Channel {
         }
     }
 
-    async fn receive(&mut self) -> Result<Reply, FrameError> {
-        let mut header = [0; HEADER_LEN];
-        self.0.read_exact(&mut header).await?;
-        let mut body = vec![0; frame::body_len(header)?];
-        self.0.read_exact(&mut body).await?;
-        frame::decode(&body)
+    /// For a request that is answered by `Done`. An error is in words.
+    pub async fn carry_out(&mut self, request: &Request, limit: Duration) -> Result<(), String> {
+        match self.call(request, limit).await.map_err(|error| error.to_string())?.reply {
+            Reply::Done => Ok(()),
+            Reply::Refused(why) | Reply::Missing(why) => Err(why),
+            _ => Err("its agent broke the protocol".into()),
+        }
+    }
+
+    /// Nothing beyond the last frame has been read from it.
+    pub fn into_stream(self) -> UnixStream {
+        self.receiver.half.reunite(self.sender.half).expect("the halves are of one stream")
     }
 
     /// Hangs up, and waits until the guest has too.
-    pub async fn close(mut self) {
-        let _ = self.0.shutdown().await;
-        let _ = self.0.read(&mut [0]).await;
+    pub async fn close(self) {
+        let mut stream = self.into_stream();
+        let _ = stream.shutdown().await;
+        let _ = stream.read(&mut [0]).await;
+    }
+}
+
+impl From<UnixStream> for Channel {
+    fn from(stream: UnixStream) -> Self {
+        let (read, write) = stream.into_split();
+        Self {
+            sender: Sender { half: write, unsent: Cursor::default() },
+            receiver: Receiver { half: read, frame: Vec::new() },
+        }
+    }
+}
+
+pub async fn within<T>(
+    limit: Duration,
+    work: impl Future<Output = Result<T, CallError>>,
+) -> Result<T, CallError> {
+    tokio::time::timeout(limit, work).await.unwrap_or(Err(CallError::Silent(limit)))
+}
+
+#[derive(Debug)]
+pub struct Sender {
+    half: OwnedWriteHalf,
+    unsent: Cursor<Vec<u8>>,
+}
+
+impl Sender {
+    /// If this is given up half way, the next call first finishes the frame.
+    pub async fn send(&mut self, message: &impl Serialize) -> Result<(), CallError> {
+        self.flush().await?;
+        self.unsent = Cursor::new(frame::encode(message)?);
+        self.flush().await?;
+        self.unsent = Cursor::default();
+        Ok(())
+    }
+
+    pub async fn send_bytes(&mut self, bytes: &[u8]) -> Result<(), CallError> {
+        for chunk in bytes.chunks(CHUNK) {
+            self.send(&Input::Data(chunk.to_vec())).await?;
+        }
+        Ok(())
+    }
+
+    async fn flush(&mut self) -> Result<(), FrameError> {
+        Ok(self.half.write_all_buf(&mut self.unsent).await?)
+    }
+}
+
+#[derive(Debug)]
+pub struct Receiver {
+    half: OwnedReadHalf,
+    /// As much of the next frame as has come.
+    frame: Vec<u8>,
+}
+
+impl Receiver {
+    /// Giving this up loses nothing.
+    pub async fn receive<T: DeserializeOwned>(&mut self) -> Result<T, CallError> {
+        self.fill(HEADER_LEN).await?;
+        let header = *self.frame.first_chunk().expect("the header has been read");
+        self.fill(HEADER_LEN + frame::body_len(header)?).await?;
+        Ok(frame::decode(&std::mem::take(&mut self.frame)[HEADER_LEN..])?)
+    }
+
+    async fn fill(&mut self, len: usize) -> Result<(), CallError> {
+        while let Some(missing @ 1..) = len.checked_sub(self.frame.len()) {
+            // Room is made as bytes come, so a header alone costs the host little.
+            self.frame.reserve(missing.min(2 * CHUNK));
+            let read = (&mut self.half).take(missing as u64).read_buf(&mut self.frame).await;
+            read.ok().filter(|len| *len > 0).ok_or(CallError::Closed)?;
+        }
+        Ok(())
     }
 }
 
@@ -95,7 +180,7 @@ mod tests {
     async fn call_answered_by(bytes: Vec<u8>) -> String {
         let (ours, mut guest) = UnixStream::pair().unwrap();
         tokio::spawn(async move { while guest.write_all(&bytes).await.is_ok() {} });
-        let answer = Channel(ours).call(&Request::Ping, Duration::from_secs(60)).await;
+        let answer = Channel::from(ours).call(&Request::Ping, Duration::from_secs(60)).await;
         answer.err().unwrap().to_string()
     }
 

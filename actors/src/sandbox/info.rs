@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::time::SystemTime;
 
-use crate::Tag;
+use crate::{Egress, Mount, Tag};
 
 /// The name of a sandbox, which is also its hostname.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -56,7 +56,7 @@ pub enum SandboxStatus {
 pub struct SandboxInfo {
     /// Its name.
     pub id: SandboxId,
-    /// The snapshot that it started from. A child of `fork` shows its source's.
+    /// The snapshot that it started from, or was last rolled back to. A child of `fork` shows its source's.
     pub snapshot_tag: Tag,
     /// Whether it works.
     pub status: SandboxStatus,
@@ -72,4 +72,10 @@ pub struct SandboxInfo {
     pub labels: BTreeMap<String, String>,
     /// As given to the spawn.
     pub memory_limit_mib: Option<u64>,
+    /// Where it may connect to.
+    pub egress: Egress,
+    /// Why this host could not give it a link, when it last tried to use the network.
+    pub network_error: Option<String>,
+    /// Its host folders.
+    pub mounts: Vec<Mount>,
 }

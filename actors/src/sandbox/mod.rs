@@ -2,39 +2,48 @@
 
 mod actor;
 mod batch;
+mod boot;
 mod branch;
+mod call;
 mod channel;
+mod files;
+mod guest;
 mod info;
+mod mounts;
 mod options;
+mod process;
 mod results;
 mod start;
+mod tunnel;
+mod warm;
 
 use std::hash::{BuildHasher, RandomState};
 use std::time::{Duration, SystemTime};
 
-use offshoot_agent::protocol::{Eval, Exec, Language, Reply, Request};
+use offshoot_agent::protocol::{Eval, Language, Reply, Request};
 use ractor::{ActorId, ActorRef};
 use tokio::sync::watch;
 
 use self::actor::{SandboxMsg, Standing};
 pub(crate) use self::batch::Batch;
+pub(crate) use self::boot::Blueprint;
 pub(crate) use self::branch::Settlement;
-use self::channel::{Answer, CallError, OUTPUT_LIMIT};
+use self::channel::{Answer, OUTPUT_LIMIT};
+pub use self::files::{Download, FileInfo, FileKind, Files, Upload};
 pub use self::info::{SandboxId, SandboxInfo, SandboxStatus};
+pub(crate) use self::mounts::Bequest;
+use self::options::DEFAULT_TIMEOUT;
 pub use self::options::{BranchOptions, Code, Command, SpawnOptions};
+pub use self::process::{Exit, Process, ProcessControl, ProcessEvent, ProcessInput};
 pub use self::results::{Evaluation, Output, Pong};
-pub(crate) use self::start::Origin;
+pub(crate) use self::start::{Origin, Plan};
+pub use self::tunnel::Tunnel;
+use crate::access::Grant;
 use crate::error::Result;
 use crate::mail::{ask, unix_seconds};
 use crate::root::{Root, check_spawn};
 use crate::snapshot::{Naming, Reservation};
 use crate::{Error, Snapshot, Tag};
-
-/// How much longer than its timeout a call may take. The guest enforces the timeout itself, so this
-/// only matters when the guest is stuck.
-const GRACE: Duration = Duration::from_secs(20);
-/// A VMM's connections close a moment before its actor learns why.
-const REASON_WAIT: Duration = Duration::from_secs(2);
 
 /// A running guest. Dropping the handle leaves it running.
 #[derive(Debug, Clone)]
@@ -67,10 +76,13 @@ impl Sandbox {
 
     /// Runs a command until its own process ends. What that started in the background lives on.
     pub async fn exec(&self, command: Command) -> Result<Output> {
-        command.check()?;
-        let Command { args, env, cwd, user, stdin, timeout } = command;
-        let env = env.into_iter().collect();
-        let exec = Exec { args, env, cwd, user, stdin, timeout, output_limit: OUTPUT_LIMIT };
+        if command.terminal.is_some() {
+            return Err(Error::InvalidInput(
+                "a command that has a terminal needs start, not exec".into(),
+            ));
+        }
+        let exec = command.into_request(DEFAULT_TIMEOUT, OUTPUT_LIMIT)?;
+        let timeout = exec.timeout;
         let Answer { reply: Reply::Exited(exit), stdout, stderr } =
             self.call(Request::Exec(exec), timeout).await?
         else {
@@ -162,11 +174,23 @@ impl Sandbox {
         }
 
         check_spawn(count, &options)?;
+        let own = ask(&self.actor, SandboxMsg::Grant).await.ok_or_else(|| self.not_found())?;
+        let grant =
+            Grant::open(own.access.or_as_in(&options), &self.root.allowed, Some(own)).await?;
         let (reservation, snapshot) =
             self.root.reserve(Naming::Unnamed(self.info().snapshot_tag)).await?;
         let snapshot = Unnamed(snapshot);
         self.capture_into(reservation);
-        snapshot.0.spawn_when_written(count, options).await
+        snapshot.0.spawn_when_written(count, options, grant).await
+    }
+
+    /// Goes back to a snapshot, with the same id, egress policy, mounts, labels and deadline. Calls in
+    /// flight fail. If the snapshot cannot start, the sandbox runs on as it was. This revives one
+    /// that has failed.
+    pub async fn rollback(&self, snapshot: &Snapshot) -> Result<()> {
+        snapshot.check_written()?;
+        let rolled = ask(&self.actor, |reply| SandboxMsg::Rollback(snapshot.clone(), reply)).await;
+        rolled.ok_or_else(|| self.not_found())?
     }
 
     /// Ends it, and returns when its process and its private disk are gone.
@@ -193,31 +217,6 @@ impl Sandbox {
         let _ = self.actor.cast(SandboxMsg::Branch(reservation));
     }
 
-    async fn call(&self, request: Request, timeout: Duration) -> Result<Answer> {
-        let mut channel =
-            ask(&self.actor, SandboxMsg::Lend).await.ok_or_else(|| self.not_found())??;
-        let answer = match channel.call(&request, timeout.saturating_add(GRACE)).await {
-            Ok(answer) => answer,
-            Err(error) => return Err(self.explain(error).await),
-        };
-        let _ = self.actor.cast(SandboxMsg::Return(channel));
-        match answer.reply {
-            Reply::Refused(why) => Err(Error::InvalidInput(why)),
-            _ => Ok(answer),
-        }
-    }
-
-    async fn explain(&self, error: CallError) -> Error {
-        if matches!(error, CallError::Closed) {
-            let mut standing = self.standing.subscribe();
-            let _ =
-                tokio::time::timeout(REASON_WAIT, standing.wait_for(|now| now.ending().is_some()))
-                    .await;
-        }
-        let ending = self.standing.borrow().ending();
-        ending.unwrap_or_else(|| Error::Guest(format!("sandbox {}: {error}", self.id)))
-    }
-
     fn branch_tag(&self) -> Result<Tag> {
         let (now, random) = (SystemTime::now(), RandomState::new().hash_one(()) as u16);
         Ok(format!("branch-{}-{}-{random:04x}", self.id, unix_seconds(now)).parse()?)
@@ -225,9 +224,5 @@ impl Sandbox {
 
     fn not_found(&self) -> Error {
         Error::SandboxNotFound(self.id.clone())
-    }
-
-    fn wrong_reply(&self) -> Error {
-        Error::Guest(format!("sandbox {}: its agent gave the wrong kind of reply", self.id))
     }
 }

@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::error::Result;
-use crate::{Error, Tag};
+use offshoot_agent::protocol::{Exec, WindowSize};
 
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+use crate::error::Result;
+use crate::{Egress, Error, Mount, Tag};
+
+pub(super) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 /// Linux's `MAX_ARG_STRLEN`, less the closing zero.
 const MAX_STRING: usize = (128 << 10) - 1;
 /// The most entries and bytes of `env`, and of `labels`. Each of 1000 children gets a copy.
@@ -23,6 +25,8 @@ pub struct SpawnOptions {
     pub(crate) ttl: Option<Duration>,
     pub(crate) reseed: bool,
     pub(crate) memory_limit_mib: Option<u64>,
+    pub(crate) egress: Option<Egress>,
+    pub(crate) mounts: Option<Vec<Mount>>,
 }
 
 impl Default for SpawnOptions {
@@ -33,6 +37,8 @@ impl Default for SpawnOptions {
             ttl: None,
             reseed: true,
             memory_limit_mib: None,
+            egress: None,
+            mounts: None,
         }
     }
 }
@@ -64,6 +70,16 @@ impl SpawnOptions {
     /// A limit on the host memory of each sandbox. It is recorded, and is not enforced.
     pub fn memory_limit_mib(self, mib: u64) -> Self {
         Self { memory_limit_mib: Some(mib), ..self }
+    }
+
+    /// Where they may connect to. The default is their source's policy, or else [`Egress::Public`].
+    pub fn egress(self, egress: Egress) -> Self {
+        Self { egress: Some(egress), ..self }
+    }
+
+    /// Their host folders, in place of their source's.
+    pub fn mounts(self, mounts: impl IntoIterator<Item = Mount>) -> Self {
+        Self { mounts: Some(mounts.into_iter().collect()), ..self }
     }
 
     pub(crate) fn check(&self) -> Result<()> {
@@ -107,7 +123,8 @@ impl BranchOptions {
     }
 }
 
-/// A program to run, with no shell. By default it runs as root, in `/`, for at most 30 seconds.
+/// A program to run, with no shell. By default it has the image's user and working directory, which
+/// are root and `/` unless the image says otherwise.
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct Command {
@@ -116,7 +133,8 @@ pub struct Command {
     pub(crate) cwd: Option<String>,
     pub(crate) user: Option<String>,
     pub(crate) stdin: Vec<u8>,
-    pub(crate) timeout: Duration,
+    pub(crate) timeout: Option<Duration>,
+    pub(crate) terminal: Option<WindowSize>,
 }
 
 impl Command {
@@ -129,7 +147,8 @@ impl Command {
             cwd: None,
             user: None,
             stdin: Vec::new(),
-            timeout: DEFAULT_TIMEOUT,
+            timeout: None,
+            terminal: None,
         }
     }
 
@@ -159,12 +178,19 @@ impl Command {
         Self { stdin: bytes.into(), ..self }
     }
 
-    /// After this long, the program and all its descendants are killed.
+    /// After this long, the program and all its descendants are killed. The default is 30 seconds for
+    /// [`Sandbox::exec`](crate::Sandbox::exec), and never for [`Sandbox::start`](crate::Sandbox::start).
     pub fn timeout(self, timeout: Duration) -> Self {
-        Self { timeout, ..self }
+        Self { timeout: Some(timeout), ..self }
     }
 
-    pub(crate) fn check(&self) -> Result<()> {
+    /// Gives it a terminal of this size as its three streams. Only for
+    /// [`Sandbox::start`](crate::Sandbox::start).
+    pub fn terminal(self, cols: u16, rows: u16) -> Self {
+        Self { terminal: Some(WindowSize { cols, rows }), ..self }
+    }
+
+    pub(crate) fn into_request(self, default_timeout: Duration, output_limit: u64) -> Result<Exec> {
         if self.args.is_empty() {
             return Err(Error::InvalidInput("args is empty; give at least a program".into()));
         }
@@ -172,7 +198,10 @@ impl Command {
         self.cwd.iter().try_for_each(|cwd| check_string("cwd", cwd))?;
         check_env(&self.env)?;
         check_len("stdin", self.stdin.len(), MAX_INPUT)?;
-        check_time("the timeout", self.timeout)
+        let Self { args, env, cwd, user, stdin, timeout, .. } = self;
+        let (env, timeout) = (env.into_iter().collect(), timeout.unwrap_or(default_timeout));
+        check_time("the timeout", timeout)?;
+        Ok(Exec { args, env, cwd, user, stdin, timeout, output_limit })
     }
 }
 

@@ -19,9 +19,11 @@ use tokio::sync::watch;
 use super::write::{self, Capture, Kept};
 use super::{Naming, Presence, SnapshotInfo, SnapshotStatus};
 use crate::Error;
+use crate::access::Access;
 use crate::error::{Result, lift};
 use crate::mail::{Reply, blocking};
 use crate::root::Services;
+use crate::sandbox::Bequest;
 
 /// How many mappings a child's RAM should be made of. Each slows every spawn and every pause.
 const WANTED_MAPPINGS: usize = 2048;
@@ -52,6 +54,7 @@ pub struct Leased {
     pub memory: View,
     pub disk: View,
     pub vcpus: u8,
+    pub open_files: Bequest,
 }
 
 /// What handles can see without asking.
@@ -59,6 +62,8 @@ pub struct Leased {
 pub struct Standing {
     pub info: SnapshotInfo,
     pub presence: Presence,
+    /// What its source could reach.
+    pub access: Access,
 }
 
 pub enum Seed {
@@ -91,11 +96,13 @@ impl State {
         mut info: SnapshotInfo,
         seed: Seed,
     ) -> (Self, watch::Receiver<Standing>) {
+        let mut access = Access::default();
         let phase = match seed {
             Seed::Reserved(naming) => Phase::Reserved(naming),
             Seed::Stored(Ok(published)) => {
                 info.describe(&published.record, published.memory.pages());
                 info.status = SnapshotStatus::Ready;
+                access = Access::from_settings(&published.record.settings);
                 Phase::Cold(Kept::Published(published.into()))
             }
             Seed::Stored(Err(error)) => {
@@ -104,7 +111,8 @@ impl State {
                 Phase::Failed(error)
             }
         };
-        let (standing, seen) = watch::channel(Standing { info, presence: Presence::Holding });
+        let (standing, seen) =
+            watch::channel(Standing { info, presence: Presence::Holding, access });
         (Self { services, standing, phase, waiting: Vec::new() }, seen)
     }
 
@@ -120,7 +128,8 @@ impl State {
     }
 
     fn written(&mut self, myself: &Myself, kept: Kept) {
-        self.standing.send_modify(|Standing { info, .. }| {
+        self.standing.send_modify(|Standing { info, access, .. }| {
+            *access = Access::from_settings(&kept.record().settings);
             info.describe(kept.record(), info.memory_bytes / offshoot_store::PAGE);
             info.status = SnapshotStatus::Ready;
         });
@@ -130,7 +139,7 @@ impl State {
 
     fn fail(&mut self, myself: &Myself, error: Error) {
         let polled = matches!(self.phase, Phase::Writing(Naming::Polled(_)));
-        self.standing.send_modify(|Standing { info, presence }| {
+        self.standing.send_modify(|Standing { info, presence, .. }| {
             (info.status, info.error) = (SnapshotStatus::Failed, Some(error.clone()));
             *presence = if polled { Presence::Tombstone } else { Presence::Gone };
         });
@@ -221,6 +230,7 @@ fn open(kept: &Kept) -> Result<Lease> {
         disk: contents.disk.view().map_err(lift)?,
         contents,
         vcpus: record.vcpus,
+        open_files: kept.open_files(),
     }))
 }
 

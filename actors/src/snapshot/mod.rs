@@ -12,10 +12,11 @@ pub(crate) use self::actor::Lease;
 use self::actor::{Seed, SnapshotActor, SnapshotMsg, Standing};
 pub use self::info::{SnapshotInfo, SnapshotStatus};
 pub(crate) use self::write::{Capture, Reservation};
+use crate::access::Grant;
 use crate::error::Result;
 use crate::mail::ask;
-use crate::root::{Nursery, Root, RootMsg};
-use crate::sandbox::Origin;
+use crate::root::{Nursery, Root, RootMsg, check_spawn};
+use crate::sandbox::{Origin, Plan};
 use crate::{Error, Sandbox, SpawnOptions, Tag};
 
 /// What a new snapshot is for.
@@ -90,12 +91,14 @@ impl Snapshot {
         self.spawn_with(count, SpawnOptions::default()).await
     }
 
-    /// Like [`Self::spawn`], with options.
+    /// Like [`Self::spawn`], with options. Unless they say otherwise, the children of a BRANCH have the
+    /// egress policy and the mounts of its source.
     pub async fn spawn_with(&self, count: usize, options: SpawnOptions) -> Result<Vec<Sandbox>> {
-        if self.standing.borrow().info.status == SnapshotStatus::Writing {
-            return Err(Error::StillWriting(self.tag()));
-        }
-        self.spawn_when_written(count, options).await
+        self.check_written()?;
+        check_spawn(count, &options)?;
+        let access = self.standing.borrow().access.or_as_in(&options);
+        let grant = Grant::open(access, &self.root.allowed, None).await?;
+        self.spawn_when_written(count, options, grant).await
     }
 
     /// Gives up the tag. Running children and other snapshots keep the layers that they need.
@@ -166,6 +169,11 @@ impl Snapshot {
         self.standing.borrow().presence
     }
 
+    pub(crate) fn check_written(&self) -> Result<()> {
+        let writing = self.standing.borrow().info.status == SnapshotStatus::Writing;
+        if writing { Err(Error::StillWriting(self.tag())) } else { Ok(()) }
+    }
+
     fn not_found(&self) -> Error {
         Error::SnapshotNotFound(self.tag())
     }
@@ -194,8 +202,10 @@ impl Snapshot {
         &self,
         count: usize,
         options: SpawnOptions,
+        grant: Grant,
     ) -> Result<Vec<Sandbox>> {
-        Ok(self.root.start_sandboxes(Origin::Snapshot(self.clone()), count, options).await?.claim())
+        let plan = Plan::new(Origin::Snapshot(self.clone()), options, grant);
+        Ok(self.root.start_sandboxes(plan, count).await?.claim())
     }
 
     pub(crate) async fn lease(&self) -> Result<Lease> {

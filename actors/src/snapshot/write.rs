@@ -10,7 +10,7 @@ use super::actor::SnapshotMsg;
 use crate::error::{Result, lift};
 use crate::mail::blocking;
 use crate::root::Services;
-use crate::sandbox::Settlement;
+use crate::sandbox::{Bequest, Settlement};
 use crate::{Error, Tag};
 
 /// The right to fill a new snapshot. If it is dropped unused, the snapshot goes away.
@@ -56,13 +56,14 @@ pub struct Capture {
     pub twin: Twin,
     pub layer: Draft,
     pub source: Settlement,
+    pub open_files: Bequest,
 }
 
 /// A complete snapshot.
 #[derive(Clone)]
 pub enum Kept {
     Published(Arc<Published>),
-    Unnamed(Arc<(Record, Contents)>),
+    Unnamed(Arc<(Record, Contents, Bequest)>),
 }
 
 impl Kept {
@@ -70,6 +71,14 @@ impl Kept {
         match self {
             Self::Published(published) => &published.record,
             Self::Unnamed(unnamed) => &unnamed.0,
+        }
+    }
+
+    /// A tag keeps none, since it would hold them open for good.
+    pub fn open_files(&self) -> Bequest {
+        match self {
+            Self::Published(_) => Bequest::default(),
+            Self::Unnamed(unnamed) => unnamed.2.clone(),
         }
     }
 
@@ -84,7 +93,7 @@ impl Kept {
 /// Waits for the twin, and publishes under `tag` if there is one. The source builds on the new layer
 /// as soon as that is whole, so its next BRANCH does not wait for the disk.
 pub async fn write(capture: Capture, tag: Option<Tag>, services: Arc<Services>) -> Result<Kept> {
-    let Capture { mut record, contents, twin, layer, mut source } = capture;
+    let Capture { mut record, contents, twin, layer, mut source, open_files } = capture;
     let written = twin.written().await.map_err(|error| Error::Storage(error.to_string()))?;
     let stored = written.extents.iter().filter(|extent| extent.at.is_some());
     record.diff_bytes = Some(stored.map(|extent| extent.count.saturating_mul(PAGE)).sum());
@@ -105,7 +114,7 @@ pub async fn write(capture: Capture, tag: Option<Tag>, services: Arc<Services>) 
             let publish = move || services.store.publish(&tag, record, &contents).map_err(lift);
             Kept::Published(Arc::new(blocking(publish).await?))
         }
-        None => Kept::Unnamed(Arc::new((record, contents))),
+        None => Kept::Unnamed(Arc::new((record, contents, open_files))),
     };
     source.succeed().await;
     Ok(kept)

@@ -1,20 +1,24 @@
 //! The HTTP gateway. It parses, authenticates, calls one handle and replies.
 
+mod files;
 mod refusal;
 mod request;
 mod routes;
 mod sandboxes;
 mod snapshots;
+mod sockets;
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use hyper_util::server::graceful::GracefulShutdown;
+
 use hyper_util::service::TowerToHyperService;
 use offshoot::Runtime;
 use tokio::net::TcpListener;
+use tokio::sync::watch;
 
 use crate::Token;
 use crate::types::Accel;
@@ -37,7 +41,8 @@ impl Gateway {
     /// Serves until `stop` is done. Calls in flight are answered if they end by then.
     pub async fn serve(self, listener: TcpListener, stop: impl Future<Output = ()>) {
         let service = TowerToHyperService::new(warp::service(routes::filter(Arc::new(self))));
-        let connections = GracefulShutdown::new();
+        // Each connection holds a receiver.
+        let closing = watch::Sender::new(());
         let mut http = http1::Builder::new();
         http.timer(TokioTimer::new()).header_read_timeout(IDLE_LIMIT);
         let accept = async {
@@ -47,8 +52,17 @@ impl Gateway {
                     continue;
                 };
                 let _ = stream.set_nodelay(true);
-                let connection = http.serve_connection(TokioIo::new(stream), service.clone());
-                tokio::spawn(connections.watch(connection));
+                let connection =
+                    http.serve_connection(TokioIo::new(stream), service.clone()).with_upgrades();
+                let mut closing = closing.subscribe();
+                tokio::spawn(async move {
+                    let mut connection = pin!(connection);
+                    tokio::select! {
+                        _ = &mut connection => return,
+                        _ = closing.changed() => connection.as_mut().graceful_shutdown(),
+                    }
+                    let _ = connection.await;
+                });
             }
         };
         tokio::select! {
@@ -56,6 +70,7 @@ impl Gateway {
             () = accept => {}
         }
         drop(listener);
-        let _ = tokio::time::timeout(FAREWELL, connections.shutdown()).await;
+        closing.send_replace(());
+        let _ = tokio::time::timeout(FAREWELL, closing.closed()).await;
     }
 }

@@ -38,11 +38,15 @@ impl From<Error> for Refusal {
     fn from(error: Error) -> Self {
         let status = match error {
             Error::InvalidInput(_) => StatusCode::BAD_REQUEST,
-            Error::SnapshotNotFound(_) | Error::SandboxNotFound(_) => StatusCode::NOT_FOUND,
+            Error::SnapshotNotFound(_) | Error::SandboxNotFound(_) | Error::NotFound(_) => {
+                StatusCode::NOT_FOUND
+            }
             Error::TagExists(_)
             | Error::StillWriting(_)
             | Error::HasDependents { .. }
             | Error::Unbootable(_)
+            | Error::PortClosed { .. }
+            | Error::Interrupted(_)
             | Error::SandboxFailed { .. } => StatusCode::CONFLICT,
             Error::Build(_) => StatusCode::UNPROCESSABLE_ENTITY,
             Error::NoKvm(_) | Error::ShutDown => StatusCode::SERVICE_UNAVAILABLE,

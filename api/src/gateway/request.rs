@@ -1,17 +1,18 @@
 //! Reading a request's credentials and body.
 
-use std::pin::pin;
+use std::pin::Pin;
 
-use bytes::{Buf, BufMut};
-use futures_util::{Stream, StreamExt};
+use bytes::{Buf, Bytes};
+use futures_util::{Stream, StreamExt, TryStreamExt};
 use serde::de::{DeserializeOwned, IgnoredAny};
-use warp::http::header::{AUTHORIZATION, CONTENT_TYPE};
+use warp::http::header::{AUTHORIZATION, CONTENT_TYPE, EXPECT};
 use warp::http::{HeaderMap, StatusCode};
+use warp::ws::Ws;
 
 use super::refusal::Refusal;
 use crate::Token;
 
-const MAX_BODY: usize = 2 << 20;
+pub const MAX_BODY: usize = 2 << 20;
 /// A client that is cut off while it sends may never see the reply, so this much is read anyway.
 const MAX_DISCARDED: usize = 64 << 20;
 
@@ -24,56 +25,91 @@ pub fn authenticate(token: &Token, headers: &HeaderMap) -> Result<(), Refusal> {
     }
 }
 
-pub struct Body {
-    bytes: Vec<u8>,
-    is_json: bool,
+type Chunks = Pin<Box<dyn Stream<Item = Result<Bytes, warp::Error>> + Send>>;
+
+/// All of a request but its method and path. The body has not been read.
+pub struct Request {
+    pub headers: HeaderMap,
+    query: String,
+    upgrade: Option<Ws>,
+    body: Chunks,
+    /// Whether the client waits for leave to send its body.
+    waits: bool,
 }
 
-impl Body {
-    pub async fn read(
-        headers: &HeaderMap,
-        chunks: impl Stream<Item = Result<impl Buf, warp::Error>>,
-    ) -> Result<Self, Refusal> {
-        let (mut chunks, mut bytes, mut len) = (pin!(chunks), Vec::new(), 0);
-        while len <= MAX_DISCARDED
-            && let Some(chunk) = chunks.next().await
-        {
-            let chunk = chunk
-                .map_err(|error| Refusal::bad_request(format!("cannot read the body: {error}")))?;
-            len += chunk.remaining();
-            if len <= MAX_BODY {
-                bytes.put(chunk);
-            }
-        }
-        if len > MAX_BODY {
-            return Err(Refusal(
-                StatusCode::PAYLOAD_TOO_LARGE,
-                "the body is larger than 2 MiB".into(),
-            ));
-        }
-        let kind =
-            headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()?.split(';').next());
-        let is_json = kind.is_some_and(|kind| kind.trim().eq_ignore_ascii_case("application/json"));
-        Ok(Self { bytes, is_json })
+impl Request {
+    pub fn new(
+        headers: HeaderMap,
+        query: String,
+        upgrade: Option<Ws>,
+        body: impl Stream<Item = Result<impl Buf, warp::Error>> + Send + 'static,
+    ) -> Self {
+        let body = body.map_ok(|mut chunk| chunk.copy_to_bytes(chunk.remaining())).fuse().boxed();
+        Self { waits: headers.contains_key(EXPECT), headers, query, upgrade, body }
     }
 
-    pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Refusal> {
-        if !self.is_json {
+    pub fn query<T: DeserializeOwned>(&self) -> Result<T, Refusal> {
+        let fields =
+            serde_urlencoded::Deserializer::new(form_urlencoded::parse(self.query.as_bytes()));
+        serde_path_to_error::deserialize(fields)
+            .map_err(|error| Refusal::bad_request(format!("invalid query: {error}")))
+    }
+
+    pub fn upgrade(&mut self) -> Result<Ws, Refusal> {
+        self.upgrade.take().ok_or_else(|| {
+            Refusal(StatusCode::UPGRADE_REQUIRED, "this route takes a WebSocket".into())
+        })
+    }
+
+    /// A body that is cut off is an error.
+    pub async fn chunk(&mut self) -> Result<Option<Bytes>, Refusal> {
+        self.waits = false;
+        let chunk = self.body.try_next().await;
+        chunk.map_err(|error| Refusal::bad_request(format!("cannot read the body: {error}")))
+    }
+
+    /// Reads what the handler has left.
+    pub async fn discard(mut self) {
+        let mut len = 0;
+        while !self.waits
+            && len <= MAX_DISCARDED
+            && let Ok(Some(chunk)) = self.chunk().await
+        {
+            len += chunk.len();
+        }
+    }
+
+    pub async fn json<T: DeserializeOwned>(&mut self) -> Result<T, Refusal> {
+        let mut bytes = Vec::new();
+        while let Some(chunk) = self.chunk().await? {
+            if bytes.len() + chunk.len() > MAX_BODY {
+                return Err(Refusal(
+                    StatusCode::PAYLOAD_TOO_LARGE,
+                    "the body is larger than 2 MiB".into(),
+                ));
+            }
+            bytes.extend(chunk);
+        }
+        let kind =
+            self.headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()?.split(';').next());
+        if !kind.is_some_and(|kind| kind.trim().eq_ignore_ascii_case("application/json")) {
             let why = "send a JSON body, with Content-Type: application/json";
             return Err(Refusal(StatusCode::UNSUPPORTED_MEDIA_TYPE, why.into()));
         }
-        let text = str::from_utf8(&self.bytes)
-            .map_err(|_| Refusal::bad_request("the body is not valid JSON: it is not UTF-8"))?;
-        let text = text.trim_start_matches('\u{FEFF}');
-        serde_json::from_str::<IgnoredAny>(text).map_err(|error| {
-            Refusal::bad_request(format!("the body is not valid JSON: {error}"))
-        })?;
-        if !text.trim_start().starts_with('{') {
-            return Err(unfit("it must be a JSON object"));
-        }
-        serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(text))
-            .map_err(unfit)
+        parse(&bytes)
     }
+}
+
+pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Refusal> {
+    let text = str::from_utf8(bytes)
+        .map_err(|_| Refusal::bad_request("the body is not valid JSON: it is not UTF-8"))?;
+    let text = text.trim_start_matches('\u{FEFF}');
+    serde_json::from_str::<IgnoredAny>(text)
+        .map_err(|error| Refusal::bad_request(format!("the body is not valid JSON: {error}")))?;
+    if !text.trim_start().starts_with('{') {
+        return Err(unfit("it must be a JSON object"));
+    }
+    serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(text)).map_err(unfit)
 }
 
 /// The body is JSON, but not what the route takes.

@@ -6,103 +6,122 @@
 use std::convert::Infallible;
 use std::sync::Arc;
 
+use offshoot::Sandbox;
 use percent_encoding::percent_decode_str;
-use warp::http::{HeaderMap, Method, StatusCode};
+use warp::http::{Method, StatusCode};
 use warp::path::FullPath;
 use warp::reply::Response;
 use warp::{Filter, Rejection};
 
 use super::refusal::{Outcome, Refusal, json};
-use super::request::{Body, authenticate};
-use super::{Gateway, sandboxes, snapshots};
+use super::request::{Request, authenticate};
+use super::{Gateway, files, sandboxes, snapshots, sockets};
 use crate::types::Version;
 
 pub fn filter(
     gateway: Arc<Gateway>,
 ) -> impl Filter<Extract = (Response,), Error = Rejection> + Clone + Send + Sync {
     let query = warp::query::raw().or_else(|_| async { Ok::<_, Infallible>((String::new(),)) });
-    warp::method()
-        .and(warp::path::full())
+    let upgrade = warp::ws().map(Some).or_else(|_| async { Ok::<_, Infallible>((None,)) });
+    let request = warp::header::headers_cloned()
         .and(query)
-        .and(warp::header::headers_cloned())
+        .and(upgrade)
         .and(warp::body::stream())
-        .then(move |method: Method, path: FullPath, query: String, headers: HeaderMap, chunks| {
+        .map(Request::new);
+    warp::method().and(warp::path::full()).and(request).then(
+        move |method: Method, path: FullPath, mut request: Request| {
             let gateway = Arc::clone(&gateway);
             async move {
-                let outcome = async {
-                    if let Some(token) =
-                        gateway.token.as_ref().filter(|_| path.as_str() != "/healthz")
-                    {
-                        authenticate(token, &headers)?;
-                    }
-                    let body = Body::read(&headers, chunks).await?;
-                    route(&gateway, &method, path.as_str(), &query, &body).await
-                };
-                outcome.await.unwrap_or_else(Refusal::into_response)
+                let token = gateway.token.as_ref().filter(|_| path.as_str() != "/healthz");
+                if let Some(Err(refusal)) = token.map(|token| authenticate(token, &request.headers))
+                {
+                    return refusal.into_response();
+                }
+                let outcome = route(&gateway, method.as_str(), path.as_str(), &mut request).await;
+                request.discard().await;
+                outcome.unwrap_or_else(Refusal::into_response)
             }
-        })
+        },
+    )
 }
 
-async fn route(
-    gateway: &Gateway,
-    method: &Method,
-    path: &str,
-    query: &str,
-    body: &Body,
-) -> Outcome {
+/// The methods that a path takes, or `None` if there is no such route.
+fn methods(segments: &[&str]) -> Option<&'static [&'static str]> {
+    Some(match segments {
+        ["healthz"] => &["GET", "HEAD"],
+        ["version"] | ["v1", "snapshots"] => &["GET"],
+        ["v1", "builds"] => &["POST"],
+        ["v1", "sandboxes"] => &["GET", "POST"],
+        ["v1", "snapshots" | "sandboxes", _] => &["GET", "DELETE"],
+        ["v1", "sandboxes", _, rest @ ..] => match rest {
+            ["logs"] | ["files", "stat" | "list"] | ["ports", _] => &["GET"],
+            ["ping" | "eval" | "fork" | "branch" | "rollback"] => &["POST"],
+            ["files", "mkdir" | "move"] | ["processes", _, "signal"] => &["POST"],
+            ["exec"] => &["POST", "GET"],
+            ["files"] => &["GET", "PUT", "DELETE"],
+            ["archive"] => &["GET", "PUT"],
+            _ => return None,
+        },
+        _ => return None,
+    })
+}
+
+fn no_route(path: &str) -> Refusal {
+    Refusal(StatusCode::NOT_FOUND, format!("there is no route {path}"))
+}
+
+async fn route(gateway: &Gateway, method: &str, path: &str, request: &mut Request) -> Outcome {
     let runtime = &gateway.runtime;
     let segments: Vec<_> =
         path.split('/').skip(1).map(|s| percent_decode_str(s).decode_utf8_lossy()).collect();
     let segments: Vec<&str> = segments.iter().map(AsRef::as_ref).collect();
-    let sandbox = async |id: &str| runtime.sandbox(&id.into()).await;
-    let only = |allowed: &str| {
-        Err(Refusal(
-            StatusCode::METHOD_NOT_ALLOWED,
-            format!("{path} takes {allowed}, not {method}"),
-        ))
-    };
+    let methods = methods(&segments).ok_or_else(|| no_route(path))?;
+    if !methods.contains(&method) {
+        let why = format!("{path} takes {}, not {method}", methods.join(" or "));
+        return Err(Refusal(StatusCode::METHOD_NOT_ALLOWED, why));
+    }
 
-    match (&segments[..], method.as_str()) {
-        (["healthz"], "GET" | "HEAD") => {
-            Ok(json(StatusCode::OK, &serde_json::json!({ "ok": true })))
-        }
-        (["version"], "GET") => {
+    match (&segments[..], method) {
+        (["healthz"], _) => Ok(json(StatusCode::OK, &serde_json::json!({ "ok": true }))),
+        (["version"], _) => {
             let (version, api) = (env!("CARGO_PKG_VERSION").into(), "v1".into());
             Ok(json(StatusCode::OK, &Version { version, api, accel: Some(gateway.accel) }))
         }
-        (["v1", "snapshots"], "GET") => snapshots::list(runtime).await,
+        (["v1", "snapshots"], _) => snapshots::list(runtime).await,
         (["v1", "snapshots", tag], "GET") => snapshots::get(runtime, tag).await,
-        (["v1", "snapshots", tag], "DELETE") => snapshots::delete(runtime, tag, query).await,
-        (["v1", "builds"], "POST") => snapshots::build(runtime, body.parse()?).await,
-
+        (["v1", "snapshots", tag], _) => snapshots::delete(runtime, tag, request.query()?).await,
+        (["v1", "builds"], _) => snapshots::build(runtime, request.json().await?).await,
         (["v1", "sandboxes"], "GET") => sandboxes::list(runtime).await,
-        (["v1", "sandboxes"], "POST") => sandboxes::spawn(runtime, body.parse()?).await,
-        (["v1", "sandboxes", id], "GET") => sandboxes::get(&sandbox(id).await?),
-        (["v1", "sandboxes", id], "DELETE") => sandboxes::kill(&sandbox(id).await?).await,
-        (["v1", "sandboxes", id, "logs"], "GET") => sandboxes::logs(&sandbox(id).await?).await,
-        (["v1", "sandboxes", id, "ping"], "POST") => sandboxes::ping(&sandbox(id).await?).await,
-        (["v1", "sandboxes", id, "exec"], "POST") => {
-            sandboxes::exec(&sandbox(id).await?, body.parse()?).await
+        (["v1", "sandboxes"], _) => sandboxes::spawn(runtime, request.json().await?).await,
+        (["v1", "sandboxes", id, rest @ ..], _) => {
+            in_sandbox(gateway, &runtime.sandbox(&(*id).into()).await?, rest, method, request).await
         }
-        (["v1", "sandboxes", id, "eval"], "POST") => {
-            sandboxes::eval(&sandbox(id).await?, body.parse()?).await
-        }
-        (["v1", "sandboxes", id, "fork"], "POST") => {
-            sandboxes::fork(&sandbox(id).await?, body.parse()?).await
-        }
-        (["v1", "sandboxes", id, "branch"], "POST") => {
-            snapshots::branch(&sandbox(id).await?, body.parse()?).await
-        }
+        _ => Err(no_route(path)),
+    }
+}
 
-        (["healthz" | "version"] | ["v1", "snapshots"] | ["v1", "sandboxes", _, "logs"], _) => {
-            only("GET")
+async fn in_sandbox(
+    gateway: &Gateway,
+    sandbox: &Sandbox,
+    rest: &[&str],
+    method: &str,
+    request: &mut Request,
+) -> Outcome {
+    match (rest, method) {
+        ([], "GET") => sandboxes::get(sandbox),
+        ([], _) => sandboxes::kill(sandbox).await,
+        (["logs"], _) => sandboxes::logs(sandbox).await,
+        (["ping"], _) => sandboxes::ping(sandbox).await,
+        (["exec"], "GET") => sockets::exec(sandbox, request.upgrade()?),
+        (["exec"], _) => sandboxes::exec(sandbox, request.json().await?).await,
+        (["eval"], _) => sandboxes::eval(sandbox, request.json().await?).await,
+        (["fork"], _) => sandboxes::fork(sandbox, request.json().await?).await,
+        (["branch"], _) => snapshots::branch(sandbox, request.json().await?).await,
+        (["rollback"], _) => {
+            sandboxes::rollback(&gateway.runtime, sandbox, request.json().await?).await
         }
-        (
-            ["v1", "builds"] | ["v1", "sandboxes", _, "ping" | "exec" | "eval" | "fork" | "branch"],
-            _,
-        ) => only("POST"),
-        (["v1", "sandboxes"], _) => only("GET or POST"),
-        (["v1", "snapshots" | "sandboxes", _], _) => only("GET or DELETE"),
-        _ => Err(Refusal(StatusCode::NOT_FOUND, format!("there is no route {path}"))),
+        (["processes", pid, _], _) => sandboxes::signal(sandbox, pid, request.json().await?).await,
+        (["ports", port], _) => sockets::tunnel(sandbox, port, request).await,
+        _ => files::route(sandbox, rest, method, request).await,
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use offshoot::{Code, Command, Runtime, Sandbox, SandboxStatus, SpawnOptions};
+use offshoot::{Code, Command, Egress, Mount, Runtime, Sandbox, SandboxStatus, SpawnOptions};
 use serde_json::value::RawValue;
 use warp::Reply;
 use warp::http::StatusCode;
@@ -10,7 +10,10 @@ use warp::http::StatusCode;
 use super::refusal::{Outcome, Refusal, json};
 use super::request::unfit;
 use super::snapshots::unix_seconds;
-use crate::types::{self, EvalReply, EvalRequest, ExecReply, ExecRequest, Pong, SpawnRequest};
+use crate::types::{
+    self, EvalReply, EvalRequest, ExecReply, ExecRequest, Network, Pong, RollbackRequest,
+    SignalRequest, SpawnRequest, StartRequest,
+};
 
 /// forkd's clients expect the field. Nothing listens there.
 const GUEST_ADDR: &str = "10.42.0.2:8888";
@@ -57,12 +60,10 @@ pub async fn ping(sandbox: &Sandbox) -> Outcome {
 }
 
 pub async fn exec(sandbox: &Sandbox, request: ExecRequest) -> Outcome {
-    let mut command = Command::new(request.args).timeout(Duration::from_secs(request.timeout_secs));
-    command =
-        request.env.into_iter().flatten().fold(command, |c, (name, value)| c.env(name, value));
-    command = request.cwd.into_iter().fold(command, Command::cwd);
-    command = request.user.into_iter().fold(command, Command::user);
-    let output = sandbox.exec(command.stdin(request.stdin.unwrap_or_default())).await?;
+    let ExecRequest { args, timeout_secs, env, cwd, user, stdin } = request;
+    let command =
+        command(StartRequest { args, timeout_secs: Some(timeout_secs), env, cwd, user, pty: None });
+    let output = sandbox.exec(command.stdin(stdin.unwrap_or_default())).await?;
     let reply = ExecReply {
         stdout: text(output.stdout),
         stderr: text(output.stderr),
@@ -90,22 +91,67 @@ pub async fn eval(sandbox: &Sandbox, request: EvalRequest) -> Outcome {
     Ok(json(StatusCode::OK, &reply))
 }
 
-fn options(request: SpawnRequest) -> Result<SpawnOptions, Refusal> {
-    let unsupported = [
-        (
-            request.restart.is_some_and(|policy| policy != "never"),
-            r#"restart: only "never" is supported"#,
-        ),
-        (
-            request.network.is_some_and(|network| network.egress != "none"),
-            r#"network: only egress "none" is supported"#,
-        ),
-        (request.mounts.is_some_and(|mounts| !mounts.is_empty()), "mounts are not supported"),
-    ];
-    if let Some((_, why)) = unsupported.into_iter().find(|(asked, _)| *asked) {
-        return Err(Refusal::bad_request(why));
+pub async fn rollback(runtime: &Runtime, sandbox: &Sandbox, request: RollbackRequest) -> Outcome {
+    sandbox.rollback(&runtime.snapshot(&request.tag.parse()?).await?).await?;
+    get(sandbox)
+}
+
+pub async fn signal(sandbox: &Sandbox, pid: &str, request: SignalRequest) -> Outcome {
+    let pid =
+        pid.parse().map_err(|_| Refusal::bad_request(format!("{pid:?} is not a process id")))?;
+    sandbox.process(pid).signal(request.signal).await?;
+    Ok(StatusCode::NO_CONTENT.into_response())
+}
+
+pub fn command(request: StartRequest) -> Command {
+    let mut command = request
+        .env
+        .into_iter()
+        .flatten()
+        .fold(Command::new(request.args), |c, (name, value)| c.env(name, value));
+    command = request.cwd.into_iter().fold(command, Command::cwd);
+    command = request.user.into_iter().fold(command, Command::user);
+    command =
+        request.timeout_secs.map(Duration::from_secs).into_iter().fold(command, Command::timeout);
+    request.pty.into_iter().fold(command, |command, size| command.terminal(size.cols, size.rows))
+}
+
+/// `None` if it says nothing.
+fn egress(network: Network) -> Result<Option<Egress>, Refusal> {
+    let entries = network.allow.as_deref().unwrap_or_default();
+    Ok(Some(match (network.egress.as_deref(), entries) {
+        (None, _) if network.allow.is_none() => return Ok(None),
+        (None | Some("allow"), _) => Egress::allow(entries),
+        (Some("none"), []) => Egress::None,
+        (Some("public"), []) => Egress::Public,
+        (Some(other @ ("none" | "public")), _) => {
+            return Err(Refusal::bad_request(format!(
+                r#"network: an allow list needs egress "allow", not "{other}""#
+            )));
+        }
+        (Some(other), _) => {
+            return Err(Refusal::bad_request(format!(
+                r#"network: egress is "none", "public" or "allow", not {other:?}"#
+            )));
+        }
+    }))
+}
+
+pub fn options(request: SpawnRequest) -> Result<SpawnOptions, Refusal> {
+    if request.restart.is_some_and(|policy| policy != "never") {
+        return Err(Refusal::bad_request(r#"restart: only "never" is supported"#));
     }
     let mut options = SpawnOptions::default().reseed(request.reseed.unwrap_or(true));
+    options = egress(request.network.unwrap_or_default())?
+        .into_iter()
+        .fold(options, SpawnOptions::egress);
+    if let Some(mounts) = request.mounts {
+        options = options.mounts(
+            mounts
+                .into_iter()
+                .map(|mount| Mount::new(mount.host, mount.guest).read_only(mount.read_only)),
+        );
+    }
     options =
         request.env.into_iter().flatten().fold(options, |o, (name, value)| o.env(name, value));
     options =
@@ -126,6 +172,16 @@ fn describe_all(status: StatusCode, sandboxes: &[Sandbox]) -> Outcome {
 
 fn describe(sandbox: &Sandbox) -> types::Sandbox {
     let info = sandbox.info();
+    let (egress, allow) = match info.egress {
+        Egress::Allow(entries) => ("allow", Some(entries)),
+        Egress::Public => ("public", None),
+        _ => ("none", None),
+    };
+    let mount = |mount: Mount| types::Mount {
+        host: mount.host.display().to_string(),
+        guest: mount.guest,
+        read_only: mount.read_only,
+    };
     types::Sandbox {
         id: info.id.to_string(),
         snapshot_tag: info.snapshot_tag.to_string(),
@@ -141,5 +197,7 @@ fn describe(sandbox: &Sandbox) -> types::Sandbox {
         restarts: 0,
         error: info.error,
         labels: info.labels,
+        network: Network { egress: Some(egress.into()), allow, error: info.network_error },
+        mounts: info.mounts.into_iter().map(mount).collect(),
     }
 }

@@ -17,9 +17,7 @@ pub async fn get(runtime: &Runtime, tag: &str) -> Outcome {
     Ok(json(StatusCode::OK, &describe(&runtime.snapshot(&tag.parse()?).await?)))
 }
 
-pub async fn delete(runtime: &Runtime, tag: &str, query: &str) -> Outcome {
-    let query = serde_urlencoded::from_str(query)
-        .map_err(|_| Refusal::bad_request("cascade and force must each be true or false"))?;
+pub async fn delete(runtime: &Runtime, tag: &str, query: DeleteQuery) -> Outcome {
     let dependents = match query {
         DeleteQuery { cascade: true, force: true } => {
             return Err(Refusal::bad_request("cascade and force exclude each other"));

@@ -124,7 +124,7 @@ fn bad_input_gets_a_json_error_that_names_the_cause_and_leaves_nothing() {
             "between 1 and 1000",
         ),
         ("POST /v1/sandboxes", r#"{"snapshot_tag": "python", "env": {"A=B": ""}}"#, 400, "A=B"),
-        ("POST /v1/sandboxes", r#"{"snapshot_tag": "python", "mounts": [{}]}"#, 400, "mounts"),
+        ("POST /v1/sandboxes", r#"{"snapshot_tag": "python", "mounts": [{}]}"#, 422, "mounts"),
         ("POST /v1/sandboxes", r#"{"snapshot_tag": "../x"}"#, 400, "invalid tag"),
         ("POST /v1/sandboxes", r#"{"snapshot_tag": "absent"}"#, 404, "snapshot absent not found"),
         ("POST /v1/sandboxes/absent/exec", r#"{"args": []}"#, 404, "sandbox absent not found"),

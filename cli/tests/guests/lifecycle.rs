@@ -95,7 +95,7 @@ fn leaves_nothing(work: impl FnOnce(&Client, &str)) {
     let home = home();
     let mut launcher = in_home("sh", home.path());
     launcher.args(["-c", r#"ulimit -Sn 1024 && exec "$@""#, "sh", OFFSHOOT]);
-    let daemon = Daemon::start_by(home.path(), launcher);
+    let daemon = Daemon::start_by(home.path(), launcher, &[]);
     let token = fs::read_to_string(home.path().join("token")).unwrap();
     // The first spawn starts the spawner and opens the snapshot, which both stay. The count of open
     // sockets is settled once the daemon has seen the CLI's connections close.

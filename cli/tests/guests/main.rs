@@ -9,10 +9,16 @@ mod diffs;
 mod disks;
 mod eval;
 mod exec;
+mod files;
 mod http;
 mod in_flight;
 mod lifecycle;
 mod machines;
+mod mounts;
+mod network;
+mod ports;
 mod rig;
+mod streams;
 #[path = "../support/mod.rs"]
 mod support;
+mod world;

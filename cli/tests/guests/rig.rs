@@ -9,11 +9,13 @@ use std::process::Command as Process;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use offshoot::{Code, Command, Config, Recipe, Runtime, Sandbox, Snapshot, Tag};
+use offshoot::{Code, Command, Config, Recipe, Runtime, Sandbox, Snapshot, SpawnOptions, Tag};
 use offshoot_api::types::SpawnRequest;
 use tempfile::TempDir;
 
 use crate::support::*;
+
+const RECIPES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/recipes");
 
 pub struct Rig {
     /// The actors run here, so that they outlive each test's own tokio runtime.
@@ -34,7 +36,8 @@ pub static RIG: LazyLock<Rig> = LazyLock::new(|| {
         }
     }
     let dir = dir.join(std::process::id().to_string());
-    let config = Config::with_home(dir.join("home")).unwrap();
+    fs::create_dir_all(dir.join("allowed")).unwrap();
+    let config = Config::with_home(dir.join("home")).unwrap().allow_path(dir.join("allowed"));
 
     let tokio = tokio::runtime::Runtime::new().unwrap();
     let start = async {
@@ -48,22 +51,50 @@ pub static RIG: LazyLock<Rig> = LazyLock::new(|| {
     Rig { tokio, runtime, python, dir }
 });
 
-/// The tests need KVM, and a mount namespace for a small disk.
+impl Rig {
+    /// A new folder that stays until the next run.
+    pub fn scratch(&self) -> PathBuf {
+        tempfile::tempdir_in(&self.dir).unwrap().keep()
+    }
+}
+
+/// The tests need KVM, and a network and mounts of their own, with no route out.
 fn move_to_a_fit_host() {
-    let may_mount =
-        Process::new("unshare").args(["-Urm", "true"]).status().is_ok_and(|s| s.success());
-    if offshoot::check_kvm().is_ok() && may_mount {
+    const ISOLATED: &str = "OFFSHOOT_TESTS_ISOLATED";
+    if env::var_os(ISOLATED).is_some() {
+        stdout_of(Process::new("ip").args(["link", "set", "lo", "up"]));
         return;
     }
-    stdout_of(Process::new(OFFSHOOT).args(["build", "--prepare", "python-numpy"]));
-    let mut emulate = Process::new(OFFSHOOT);
-    emulate.env("TMPDIR", "/tmp").stdin(std::process::Stdio::null());
-    let this = env::current_exe().unwrap();
-    emulate.arg("emulate");
-    for dir in [&this, Path::new(OFFSHOOT)].map(|program| program.parent().unwrap()) {
-        emulate.arg("--allow-path").arg(dir);
+    let recipes = fs::read_dir(RECIPES).unwrap().map(|recipe| recipe.unwrap().path());
+    for recipe in recipes.chain(["python-numpy".into()]) {
+        stdout_of(Process::new(OFFSHOOT).args(["build", "--prepare"]).arg(recipe));
     }
-    panic!("{}", emulate.arg("--").arg(this).args(env::args_os().skip(1)).exec());
+    let this = env::current_exe().unwrap();
+    let mut mover = Process::new("unshare");
+    mover.arg("-Urmn");
+    if offshoot::check_kvm().is_err()
+        || !Process::new("unshare").args(["-Urmn", "true"]).status().is_ok_and(|s| s.success())
+    {
+        mover = Process::new(OFFSHOOT);
+        mover.env("TMPDIR", "/tmp").arg("emulate");
+        for dir in [&this, Path::new(OFFSHOOT)].map(|program| program.parent().unwrap()) {
+            mover.arg("--allow-path").arg(dir);
+        }
+    }
+    mover.env(ISOLATED, "1").stdin(std::process::Stdio::null());
+    panic!("{}", mover.arg("--").arg(this).args(env::args_os().skip(1)).exec());
+}
+
+/// A new folder under the runtime's allowed path.
+pub fn allowed_dir() -> TempDir {
+    tempfile::tempdir_in(RIG.dir.join("allowed")).unwrap()
+}
+
+/// A snapshot of one of the tests' own recipes.
+pub async fn built(name: &str) -> Snapshot {
+    let built =
+        RIG.runtime.build(&Recipe::find(Path::new(RECIPES).join(name)).unwrap(), new_tag()).await;
+    built.unwrap_or_else(|error| panic!("{error}"))
 }
 
 /// Stored files never change, so links to them make a second store.
@@ -105,6 +136,8 @@ pub fn new_tag() -> Tag {
 pub trait Spawn {
     async fn spawn_many(&self, count: usize) -> Vec<Guest>;
 
+    async fn spawn_as(&self, options: SpawnOptions) -> Guest;
+
     async fn spawn_one(&self) -> Guest {
         self.spawn_many(1).await.remove(0)
     }
@@ -113,6 +146,10 @@ pub trait Spawn {
 impl Spawn for Snapshot {
     async fn spawn_many(&self, count: usize) -> Vec<Guest> {
         self.spawn(count).await.unwrap().into_iter().map(Guest).collect()
+    }
+
+    async fn spawn_as(&self, options: SpawnOptions) -> Guest {
+        Guest(self.spawn_with(1, options).await.unwrap().remove(0))
     }
 }
 
@@ -145,6 +182,10 @@ impl Guest {
 
     pub async fn fork_one(&self) -> Guest {
         self.fork_many(1).await.remove(0)
+    }
+
+    pub async fn fork_as(&self, options: SpawnOptions) -> Guest {
+        Guest(self.fork_with(1, options).await.unwrap().remove(0))
     }
 
     pub async fn branch_new(&self) -> Snapshot {
@@ -182,6 +223,39 @@ impl Daemon {
         let reply = self.client.eval(id, code, PATIENCE.as_secs()).unwrap();
         assert_eq!(reply.error, None, "{code}");
         reply.result.unwrap_or_default()
+    }
+
+    /// A request with a JSON body. Gives the status, and the reply as text.
+    pub fn ask(&self, request: &str, body: &str) -> (u16, String) {
+        let (method, path) = request.split_once(' ').unwrap();
+        let (status, reply) =
+            self.client.send(method, path, "application/json", body.as_bytes()).unwrap();
+        (status, String::from_utf8(reply).unwrap())
+    }
+
+    /// Expects this status, and an error that names the cause.
+    #[track_caller]
+    pub fn refuses(&self, request: &str, body: &str, status: u16, cause: &str) {
+        let reply = self.ask(request, body);
+        assert!(
+            reply.0 == status && reply.1.starts_with(r#"{"error":"#) && reply.1.contains(cause),
+            "{request} {body}: {reply:?}"
+        );
+    }
+
+    /// The most memory that it has had, in MiB.
+    pub fn peak_mib(&self) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.process.id())).unwrap();
+        status
+            .split("VmHWM:")
+            .nth(1)
+            .unwrap()
+            .split_whitespace()
+            .next()
+            .unwrap()
+            .parse::<u64>()
+            .unwrap()
+            >> 10
     }
 
     pub fn tags(&self) -> Vec<String> {

@@ -90,12 +90,16 @@ pub struct Daemon {
 
 impl Daemon {
     pub fn start(home: &Path) -> Self {
-        Self::start_by(home, in_home(OFFSHOOT, home))
+        Self::start_by(home, in_home(OFFSHOOT, home), &[])
+    }
+
+    pub fn allowing(home: &Path, dir: &Path) -> Self {
+        Self::start_by(home, in_home(OFFSHOOT, home), &["--allow-path", dir.to_str().unwrap()])
     }
 
     /// `launcher` ends in the `offshoot` program, and takes its arguments.
-    pub fn start_by(home: &Path, mut launcher: Command) -> Self {
-        launcher.args(["serve", "--bind", "127.0.0.1:0"]).stderr(Stdio::piped());
+    pub fn start_by(home: &Path, mut launcher: Command, flags: &[&str]) -> Self {
+        launcher.args(["serve", "--bind", "127.0.0.1:0"]).args(flags).stderr(Stdio::piped());
         let mut process = launcher.spawn().unwrap();
         let mut lines =
             BufReader::new(process.stderr.take().unwrap()).lines().map_while(Result::ok);

@@ -15,7 +15,13 @@ const OPEN_FILES: Rlimit = Rlimit { current: Some(65_536), maximum: Some(1 << 20
 pub fn enter_image() -> io::Result<()> {
     early::load_drivers()?;
     // Neither reads nor a background initialiser should dirty the disk of every child.
-    early::mount("/dev/vda", early::NEW_ROOT, "ext4", MountFlags::NOATIME, c"noinit_itable")?;
+    early::mount(
+        "/dev/vda",
+        early::NEW_ROOT,
+        "ext4",
+        MountFlags::NOATIME,
+        c"noinit_itable,discard",
+    )?;
     early::switch_root()?;
 
     // The boot complains of hardware that no microVM has. Errors after it are worth a line.
@@ -28,5 +34,6 @@ pub fn enter_image() -> io::Result<()> {
         fs::create_dir_all("/etc")?;
         fs::write("/etc/hosts", "127.0.0.1 localhost\n::1 localhost\n")?;
     }
+    crate::network::set_up().map_err(early::doing("set the network up"))?;
     Ok(setrlimit(Resource::Nofile, OPEN_FILES)?)
 }

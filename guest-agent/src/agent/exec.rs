@@ -1,40 +1,35 @@
 //! Running a command.
 
 use std::io::{self, Write};
-use std::path::Path;
+
 use std::process::{ChildStdin, Command, Stdio};
 use std::time::Instant;
 
 use offshoot_agent::protocol::{Exec, Exit, Reply};
 use rustix::event::{PollFd, PollFlags};
 
+use crate::caller::Caller;
 use crate::cgroup::Cgroup;
 use crate::environment;
-use crate::output::{Allowance, Caller, Pipes, poll_until};
+use crate::output::{Allowance, Pipes, poll_until};
 use crate::reaper::Process;
 use crate::sys::ChildSetup;
-use crate::user::User;
 
 /// The statuses that a shell and `timeout` give in these cases.
-const TIMED_OUT: i32 = 124;
+pub const TIMED_OUT: i32 = 124;
 const CANNOT_RUN: i32 = 126;
 const NOT_FOUND: i32 = 127;
 
 pub fn run(request: &Exec, caller: &mut Caller) -> io::Result<Reply> {
     let cgroup = Cgroup::new()?;
-    let mut command = match prepare(request, cgroup.procs()?) {
-        Ok(command) => command,
-        Err(reason) => return Ok(Reply::Refused(reason)),
-    };
+    let mut command = prepare(request, &cgroup, false)?;
+    command.stdin(if request.stdin.is_empty() { Stdio::null() } else { Stdio::piped() });
+    command.stdout(Stdio::piped()).stderr(Stdio::piped());
     let (process, mut child) = match Process::spawn(&mut command) {
         Ok(spawned) => spawned,
-        Err(error) => {
-            let message = format!("cannot run {}: {error}\n", request.args[0]);
-            caller.send(&Reply::Stderr(message.into_bytes()));
-            let code = if error.kind() == io::ErrorKind::NotFound { NOT_FOUND } else { CANNOT_RUN };
-            return Ok(Reply::Exited(Exit { code, timed_out: false, truncated: false }));
-        }
+        Err(error) => return Ok(not_run(request, &error, caller)),
     };
+
     let deadline = Instant::now().checked_add(request.timeout);
     let mut input = Input::new(child.stdin.take(), &request.stdin)?;
     let mut pipes = Pipes::new(child.stdout.map(Into::into), child.stderr.map(Into::into))?;
@@ -71,23 +66,32 @@ pub fn run(request: &Exec, caller: &mut Caller) -> io::Result<Reply> {
     Ok(Reply::Exited(Exit { code, timed_out, truncated: allowance.truncated }))
 }
 
-fn prepare(request: &Exec, cgroup: std::fs::File) -> Result<Command, String> {
-    let (program, args) = request.args.split_first().ok_or("args is empty")?;
-    let cwd = request.cwd.as_deref().unwrap_or("/");
-    if !Path::new(cwd).is_dir() {
-        return Err(format!("cwd {cwd} is not a directory in the sandbox"));
+/// The command, but for its streams. With `terminal`, its stdin must be one.
+pub fn prepare(request: &Exec, cgroup: &Cgroup, terminal: bool) -> io::Result<Command> {
+    let (program, args) =
+        request.args.split_first().ok_or_else(|| io::Error::other("args is empty"))?;
+    let cwd = environment::absolute(request.cwd.as_deref().unwrap_or_default());
+    if !cwd.is_dir() {
+        return Err(io::Error::other(format!(
+            "cwd {} is not a directory in the sandbox",
+            cwd.display()
+        )));
     }
-    let user = request.user.as_deref().map(User::find).transpose()?;
-
-    let mut command = environment::command(program);
-    if let Some((name, home)) = user.as_ref().and_then(|user| user.account.as_ref()) {
-        command.env("USER", name).env("HOME", home);
-    }
+    let user = environment::user(request.user.as_deref())?;
+    let mut command = environment::command(program, user.as_ref());
+    command.envs(terminal.then_some(("TERM", "xterm-256color")));
     command.args(args).envs(request.env.iter().cloned()).current_dir(cwd);
-    command.stdin(if request.stdin.is_empty() { Stdio::null() } else { Stdio::piped() });
-    command.stdout(Stdio::piped()).stderr(Stdio::piped());
-    ChildSetup { cgroup: Some(cgroup), user, ..Default::default() }.apply_to(&mut command);
+    let cgroup = Some(cgroup.procs()?);
+    ChildSetup { cgroup, user, terminal, ..Default::default() }.apply_to(&mut command);
     Ok(command)
+}
+
+/// Ends a call as a shell would, whose program could not be started.
+pub fn not_run(request: &Exec, error: &io::Error, caller: &mut Caller) -> Reply {
+    let message = format!("cannot run {}: {error}\n", request.args[0]);
+    caller.send(&Reply::Stderr(message.into_bytes()));
+    let code = if error.kind() == io::ErrorKind::NotFound { NOT_FOUND } else { CANNOT_RUN };
+    Reply::Exited(Exit { code, timed_out: false, truncated: false })
 }
 
 /// The command's stdin. It is closed once all is written, or when the command stops listening.

@@ -1,15 +1,21 @@
 //! PID 1 of a guest: it mounts the image, then serves the host over vsock.
 
 mod boot;
+mod caller;
 mod cgroup;
 mod environment;
 mod exec;
+mod files;
+mod folder;
 mod interpreter;
+mod network;
 mod output;
 mod reaper;
 mod refresh;
 mod server;
+mod stream;
 mod sys;
+mod tunnel;
 mod user;
 
 use std::process::ExitCode;

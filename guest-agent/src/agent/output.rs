@@ -1,38 +1,15 @@
 //! Reading the output pipes of a process, and passing a bounded share to the host.
 
-use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Instant;
 
-use offshoot_agent::frame;
 use offshoot_agent::protocol::Reply;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 
 /// The most that one read takes: the capacity of a pipe.
 const CHUNK: usize = 64 << 10;
-
-/// The connection on which a request came.
-pub struct Caller {
-    connection: File,
-    /// In a child, the calls of its source lose their connections. Their work goes on.
-    gone: bool,
-}
-
-impl Caller {
-    pub fn new(connection: File) -> Self {
-        Self { connection, gone: false }
-    }
-
-    pub fn connection(&self) -> &File {
-        &self.connection
-    }
-
-    pub fn send(&mut self, reply: &Reply) {
-        self.gone = self.gone || frame::write(&self.connection, reply).is_err();
-    }
-}
 
 /// Waits for one of `fds`. Gives false once the deadline has passed.
 pub fn poll_until(fds: &mut [PollFd<'_>], deadline: Option<Instant>) -> bool {

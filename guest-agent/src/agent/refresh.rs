@@ -1,4 +1,4 @@
-//! What makes a restored guest its own machine: entropy, date, name and generators.
+//! What makes a restored guest its own machine: entropy, date, name, network and generators.
 
 use std::fs::File;
 use std::io;
@@ -8,7 +8,7 @@ use offshoot_agent::early::doing;
 use offshoot_agent::protocol::{Refresh, WallClock};
 use rustix::time::{ClockId, Timespec, clock_settime};
 
-use crate::{environment, interpreter, sys};
+use crate::{environment, folder, interpreter, network, sys};
 
 /// `random` is `/dev/urandom`, opened at boot so that no change to `/dev` can fail a refresh.
 pub fn run(request: &Refresh, random: &File) -> io::Result<()> {
@@ -18,6 +18,8 @@ pub fn run(request: &Refresh, random: &File) -> io::Result<()> {
     clock_settime(ClockId::Realtime, now).map_err(doing("set the clock"))?;
     rustix::system::sethostname(request.hostname.as_bytes()).map_err(doing("set the hostname"))?;
     environment::extend(&request.env);
+    network::refresh(request.online, request.was_linked).map_err(doing("renew the network"))?;
+    folder::keep_only(&request.mounts);
     // Last, because the interpreter draws its seeds from the kernel.
     interpreter::refresh(request.reseed, &request.env)
 }

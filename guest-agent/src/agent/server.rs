@@ -8,11 +8,12 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use offshoot_agent::early::doing;
 use offshoot_agent::frame::{self, FrameError};
+use offshoot_agent::protocol::files::Action;
 use offshoot_agent::protocol::{AGENT_PORT, READY_PORT, Reply, Request};
 use rustix::net::{SocketFlags, accept_with};
 
-use crate::output::Caller;
-use crate::{environment, exec, interpreter, refresh, sys};
+use crate::caller::Caller;
+use crate::{environment, exec, files, folder, interpreter, refresh, stream, sys, tunnel};
 
 /// Threads that wait in `accept`. They are part of the snapshot, so a new child starts none.
 const SPARE_THREADS: usize = 4;
@@ -59,25 +60,38 @@ impl Server {
 
     fn serve(&self, mut caller: Caller) {
         loop {
-            let reply = match frame::read(caller.connection()) {
-                Ok(request) => self.answer(request, &mut caller),
+            let request = match frame::read(caller.connection()) {
+                Ok(request) => request,
                 Err(FrameError::Io(_)) => return,
                 Err(error) => return caller.send(&Reply::Refused(error.to_string())),
             };
-            caller.send(&reply.unwrap_or_else(|error| Reply::Refused(error.to_string())));
-        }
-    }
-
-    fn answer(&self, request: Request, caller: &mut Caller) -> io::Result<Reply> {
-        match request {
-            Request::Ping => Ok(Reply::Pong(interpreter::describe())),
-            Request::Warm(warm) => {
-                environment::extend(&warm.env);
-                warm.interpreter.map_or(Ok(()), interpreter::warm).map(|()| Reply::Done)
-            }
-            Request::Refresh(request) => refresh::run(&request, &self.random).map(|()| Reply::Done),
-            Request::Exec(request) => exec::run(&request, caller),
-            Request::Eval(request) => interpreter::eval(&request, caller).map(Reply::Evaluated),
+            let done = |()| Reply::Done;
+            let reply = match request {
+                Request::Ping => Ok(Reply::Pong(interpreter::describe())),
+                Request::Warm(warm) => environment::adopt(&warm)
+                    .and_then(|()| warm.interpreter.map_or(Ok(()), interpreter::warm))
+                    .map(done),
+                Request::Refresh(request) => refresh::run(&request, &self.random).map(done),
+                Request::Exec(request) => exec::run(&request, &mut caller),
+                Request::Eval(request) => {
+                    interpreter::eval(&request, &mut caller).map(Reply::Evaluated)
+                }
+                Request::Control(pid, control) => stream::control(pid, control),
+                Request::Files(request) => match files::run(&request, &mut caller) {
+                    // After a failure, the rest of its input may still be on the way.
+                    reply if matches!(request.action, Action::Write(_) | Action::Unpack) => {
+                        return caller.conclude(reply);
+                    }
+                    reply => reply,
+                },
+                Request::Start(request) => {
+                    let reply = stream::run(request, &mut caller);
+                    return caller.conclude(reply);
+                }
+                Request::Dial(port) => return tunnel::run(port, caller),
+                Request::ServeFolder(mount) => return folder::serve(mount, caller),
+            };
+            caller.conclude(reply);
         }
     }
 }

@@ -15,7 +15,7 @@ use crate::user::User;
 const RNDADDENTROPY: libc::Ioctl = 0x4008_5203;
 const RNDRESEEDCRNG: libc::Ioctl = 0x5207;
 
-fn check(result: libc::c_int) -> io::Result<()> {
+pub fn check(result: libc::c_int) -> io::Result<()> {
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
 }
 
@@ -54,6 +54,8 @@ pub struct ChildSetup {
     /// The `cgroup.procs` file to join.
     pub cgroup: Option<File>,
     pub user: Option<User>,
+    /// Whether its stdin is to be its controlling terminal.
+    pub terminal: bool,
     /// A descriptor that the program inherits.
     pub inherit: Option<RawFd>,
     /// Signals that stay blocked until the program is ready for them.
@@ -71,12 +73,17 @@ impl ChildSetup {
             // SAFETY: plain system calls, on values that the closure owns.
             unsafe {
                 check(libc::sigprocmask(libc::SIG_SETMASK, &blocked, std::ptr::null_mut()))?;
+                if self.terminal {
+                    check(libc::ioctl(0, libc::TIOCSCTTY, 0))?;
+                }
                 if let Some(fd) = self.inherit {
                     check(libc::fcntl(fd, libc::F_SETFD, 0))?;
                 }
                 if let Some(user) = &self.user {
                     // Otherwise the user could not open /dev/stdout and the like, which are these.
-                    for fd in (0..3).filter(|&fd| libc::fcntl(fd, libc::F_GETPIPE_SZ) > 0) {
+                    let is_own =
+                        |&fd: &RawFd| self.terminal || libc::fcntl(fd, libc::F_GETPIPE_SZ) > 0;
+                    for fd in (0..3).filter(is_own) {
                         check(libc::fchown(fd, user.uid, user.gid))?;
                     }
                     check(libc::setgroups(user.groups.len(), user.groups.as_ptr()))?;
@@ -95,6 +102,11 @@ impl ChildSetup {
 pub fn signal(process: BorrowedFd<'_>, signal: libc::c_int) {
     // SAFETY: the call takes no pointer but a null one. If the process is gone, it does nothing.
     unsafe { libc::syscall(libc::SYS_pidfd_send_signal, process.as_raw_fd(), signal, 0usize, 0) };
+}
+
+pub fn signal_group(leader: u32, signal: libc::c_int) {
+    // SAFETY: the call takes no pointer.
+    unsafe { libc::killpg(leader as libc::pid_t, signal) };
 }
 
 type AddressCall = unsafe extern "C" fn(RawFd, *const libc::sockaddr, libc::socklen_t) -> i32;

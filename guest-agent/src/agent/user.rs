@@ -13,8 +13,8 @@ pub struct User {
 impl User {
     /// Looks up `user` or `user:group`. A number needs no entry.
     pub fn find(spec: &str) -> Result<Self, String> {
-        let read = |path| fs::read_to_string(path).unwrap_or_default();
-        Self::find_in(spec, &read("/etc/passwd"), &read("/etc/group"))
+        let Names(passwd, groups) = Names::read();
+        Self::find_in(spec, &passwd, &groups)
     }
 
     fn find_in(spec: &str, passwd: &str, group_file: &str) -> Result<Self, String> {
@@ -35,6 +35,25 @@ impl User {
             .collect();
         let account = field(0).zip(field(5)).map(|(name, home)| (name.into(), home.into()));
         Ok(Self { uid, gid, groups, account })
+    }
+}
+
+/// The names of users and of groups.
+pub struct Names(String, String);
+
+impl Names {
+    pub fn read() -> Self {
+        let read = |path| fs::read_to_string(path).unwrap_or_default();
+        Self(read("/etc/passwd"), read("/etc/group"))
+    }
+
+    /// An id that has no name stands for itself.
+    pub fn of(&self, uid: u32, gid: u32) -> (String, String) {
+        let name = |file, id: u32| {
+            let id = id.to_string();
+            entries(file).find(|entry| entry[2] == id).map_or(id, |entry| entry[0].into())
+        };
+        (name(&self.0, uid), name(&self.1, gid))
     }
 }
 

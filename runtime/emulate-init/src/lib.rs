@@ -16,6 +16,8 @@ pub use wire::{Inflow, Wire};
 pub const STDIN: u64 = 0;
 pub const STDOUT: u64 = 1;
 pub const STDERR: u64 = 2;
+/// The number of the first connection from inside.
+pub const FIRST_DIAL: u64 = 1 << 63;
 
 /// The name in the initramfs of a program that comes from outside, and where the job finds it.
 pub const CARRIED: &str = "carried";
@@ -35,6 +37,8 @@ pub enum Control {
     Job(Box<Job>),
     /// Connect the streams of this number to the command's listening socket.
     Connect(u64),
+    /// The other way: the command has connected to its uplink.
+    Dial(u64),
     Signal(i32),
     /// The outer host's date, as the time since the epoch.
     Date(Duration),
@@ -55,6 +59,8 @@ pub struct Job {
     pub since_epoch: Duration,
     /// Whether the command's stdin is a listening socket, as under inetd.
     pub serves: bool,
+    /// A variable that is to hold a loopback address whose connections lead outside.
+    pub uplink: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

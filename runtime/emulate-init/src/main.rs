@@ -10,7 +10,7 @@ use std::process::{Command, ExitCode, Stdio};
 use std::sync::Arc;
 use std::thread;
 
-use offshoot_emulate_init::{Control, Job, STDERR, STDIN, STDOUT, Wire};
+use offshoot_emulate_init::{Control, FIRST_DIAL, Job, STDERR, STDIN, STDOUT, Wire};
 use rustix::process::{Pid, Signal, WaitOptions, kill_process_group, wait};
 
 /// The statuses that a shell gives.
@@ -42,15 +42,20 @@ fn main() -> ExitCode {
 fn run(wire: &Arc<Wire>) -> io::Result<u8> {
     let stdin = wire.expect(STDIN);
     wire.send(Control::Booted);
-    let Ok(Control::Job(job)) = wire.next_control() else {
+    let Ok(Control::Job(mut job)) = wire.next_control() else {
         return Err(io::Error::other("no job came"));
     };
     setup::enter(&job)?;
 
     // The socket listens before the command starts, so early connections wait for it.
-    let listener = job.serves.then(|| TcpListener::bind((Ipv4Addr::LOCALHOST, 0))).transpose()?;
-    listener.iter().try_for_each(|listener| rustix::net::listen(listener, 4096))?;
+    let listener = job.serves.then(listen).transpose()?;
     let address = listener.as_ref().map(TcpListener::local_addr).transpose()?;
+    if let Some(variable) = job.uplink.take() {
+        let (uplink, wire) = (listen()?, Arc::clone(wire));
+        job.env.push((variable.into(), uplink.local_addr()?.to_string().into()));
+        thread::spawn(move || wire.relay(&uplink, FIRST_DIAL, Control::Dial));
+    }
+
     let mut child = match command(&job, listener).spawn() {
         Ok(child) => child,
         Err(error) => {
@@ -97,6 +102,12 @@ fn run(wire: &Arc<Wire>) -> io::Result<u8> {
     unsafe { libc::kill(-1, libc::SIGKILL) };
     outputs.into_iter().for_each(|output| drop(output.join()));
     Ok(status)
+}
+
+fn listen() -> io::Result<TcpListener> {
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+    rustix::net::listen(&listener, 4096)?;
+    Ok(listener)
 }
 
 fn command(job: &Job, listener: Option<TcpListener>) -> Command {

@@ -89,7 +89,9 @@ pub fn enter(job: &Job) -> io::Result<()> {
 
     // Polling for a guest's wake-up only takes time from the other emulated CPUs.
     fs::write("/sys/module/kvm/parameters/halt_poll_ns", "0")?;
-    fs::set_permissions("/dev/kvm", Permissions::from_mode(0o666))?;
+    for device in ["/dev/kvm", "/dev/net/tun", "/dev/fuse"] {
+        fs::set_permissions(device, Permissions::from_mode(0o666))?;
+    }
     rustix::system::sethostname(b"offshoot-emulated")?;
     Ok(setrlimit(Resource::Nofile, OPEN_FILES)?)
 }

@@ -3,11 +3,13 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::net::{Shutdown, TcpStream};
+use std::net::TcpListener;
+use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
 
 use offshoot_agent::frame::{self, FrameError};
+use rustix::net::{Shutdown, shutdown, sockopt};
 use serde::{Deserialize, Serialize};
 
 use crate::Control;
@@ -101,6 +103,26 @@ impl Wire {
         self.post(&Message::Chunk(stream, Vec::new()));
     }
 
+    /// Carries each connection of `listener` to the other side, which `announce` tells of it.
+    pub fn relay(
+        self: &Arc<Self>,
+        listener: &TcpListener,
+        first: u64,
+        announce: fn(u64) -> Control,
+    ) {
+        crate::raise_descriptor_limit();
+        for (stream, connection) in (first..).zip(listener.incoming()) {
+            if connection.is_err() {
+                // Descriptors have run out. Spinning would not bring them back.
+                thread::sleep(std::time::Duration::from_millis(50));
+                continue;
+            }
+            let inflow = self.expect(stream);
+            self.send(announce(stream));
+            inflow.join(connection);
+        }
+    }
+
     /// Call this before the other side can start to pour.
     pub fn expect(self: &Arc<Self>, stream: u64) -> Inflow {
         let (sender, chunks) = mpsc::channel();
@@ -124,25 +146,24 @@ impl Inflow {
 
     /// Joins this stream, and the one of the same number that goes the other way, to a connection.
     /// Without a connection, both end at once.
-    pub fn join(self, connection: io::Result<TcpStream>) {
+    pub fn join(self, connection: io::Result<impl Into<OwnedFd>>) {
         let (wire, stream) = (Arc::clone(&self.wire), self.stream);
-        let Ok(connection) = connection.map(Arc::new) else {
+        let Ok(connection) = connection.map(|socket| Arc::new(File::from(socket.into()))) else {
             wire.post(&Message::Unwanted(stream));
             return wire.pour(stream, io::empty());
         };
-        let _ = connection.set_nodelay(true);
+        let _ = sockopt::set_tcp_nodelay(&connection, true);
         let source = Arc::clone(&connection);
         thread::spawn(move || wire.pour(stream, &*source));
         thread::spawn(move || {
             self.drain_to(&*connection);
-            let _ = connection.shutdown(Shutdown::Write);
+            let _ = shutdown(&connection, Shutdown::Write);
         });
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::os::fd::OwnedFd;
     use std::os::unix::net::UnixStream;
 
     use super::*;

@@ -49,7 +49,7 @@ impl Emulation<'_> {
     }
 
     /// Runs this very program with `args`. It finds a listening socket as its stdin, which gets the
-    /// connections of `listener`, and its home on a disk that is kept.
+    /// connections of `listener`, its home on a disk that is kept, and an uplink to this machine's network.
     pub fn serve(
         &self,
         args: &[OsString],
@@ -59,7 +59,9 @@ impl Emulation<'_> {
         let mut job = job(true);
         job.args = [CARRIED_PATH.into()].into_iter().chain(args.iter().cloned()).collect();
         job.env.extend(env.iter().map(|(name, value)| (name.into(), value.into())));
-        self.start(self.shares()?, job, Some(listener))
+        let mut shares = self.shares()?;
+        shares.keep_live(self.allowed);
+        self.start(shares, job, Some(listener))
     }
 
     fn shares(&self) -> Result<Shares, EmulateError> {
@@ -112,6 +114,7 @@ fn job(serves: bool) -> Job {
         cwd: "/".into(),
         since_epoch: now(),
         serves,
+        uplink: serves.then(|| offshoot_net::uplink::VARIABLE.into()),
     }
 }
 

@@ -91,6 +91,7 @@ impl Qemu {
         command.args((!share.writable).then_some("--readonly"));
         // Otherwise a program is read, and translated, again each time that it starts.
         command.args(share.is_steady().then_some("--cache=always"));
+        command.args(share.live.then_some("--cache=never"));
         if process::geteuid().is_root() {
             command.arg("--sandbox=chroot");
         } else {
@@ -152,7 +153,7 @@ fn machine(tools: &Tools) -> Command {
     // translated from there. `init_on_alloc` has the CPU clear each page first, which it does see.
     // Without `tsc_early_khz`, the kernel times its counter against emulated chips, badly under load.
     // A one-shot timer that is lost stops a CPU's timers for good. A periodic one ticks again.
- let cmdline = format!(
+    let cmdline = format!(
         "console=ttyS0 quiet panic=-1 mitigations=off nowatchdog no_timer_check cryptomgr.notests \
          init_on_alloc=1 nohz=off highres=off tsc=reliable tsc_early_khz={}",
         tsc_khz()

@@ -3,11 +3,13 @@
 use std::fs::File;
 use std::io;
 use std::net::TcpListener;
+use std::os::unix::net::UnixStream;
 use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use offshoot_emulate_init::{Control, Job, STDERR, STDIN, STDOUT, Wire};
+use offshoot_emulate_init::{Control, Inflow, Job, STDERR, STDIN, STDOUT, Wire};
+use offshoot_net::uplink;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
@@ -46,12 +48,15 @@ pub fn run(
     mut signals: Signals,
     booted: &dyn Fn(),
 ) -> Result<u8, EmulateError> {
-    let wire = Wire::new(wire);
+    let (wire, has_uplink) = (Wire::new(wire), job.uplink.is_some());
     let (sender, events) = mpsc::channel();
     let (controls, reader) = (sender.clone(), Arc::clone(&wire));
     thread::spawn(move || {
         while let Ok(control) = reader.next_control() {
-            let _ = controls.send(Event::Control(control));
+            match control {
+                Control::Dial(stream) if has_uplink => dial(reader.expect(stream)),
+                control => drop(controls.send(Event::Control(control))),
+            }
         }
         controls.send(Event::WireBroke)
     });
@@ -75,7 +80,7 @@ pub fn run(
     let (feeder, clock) = (Arc::clone(&wire), Arc::clone(&wire));
     thread::spawn(move || keep_date(&clock));
     thread::spawn(move || match listener {
-        Some(listener) => relay(&listener, &feeder),
+        Some(listener) => feeder.relay(&listener, STDERR + 1, Control::Connect),
         None => feeder.pour(STDIN, io::stdin()),
     });
 
@@ -110,16 +115,10 @@ fn keep_date(wire: &Wire) {
     }
 }
 
-fn relay(listener: &TcpListener, wire: &Arc<Wire>) {
-    offshoot_emulate_init::raise_descriptor_limit();
-    for (stream, connection) in (STDERR + 1..).zip(listener.incoming()) {
-        if connection.is_err() {
-            // Descriptors have run out. Spinning would not bring them back.
-            thread::sleep(Duration::from_millis(50));
-            continue;
-        }
-        let inflow = wire.expect(stream);
-        wire.send(Control::Connect(stream));
-        inflow.join(connection);
-    }
+/// Lets the daemon inside use this machine's network, for its guests.
+fn dial(inflow: Inflow) {
+    inflow.join(UnixStream::pair().map(|(ours, theirs)| {
+        thread::spawn(move || uplink::answer(&theirs));
+        ours
+    }));
 }

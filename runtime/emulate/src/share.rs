@@ -20,6 +20,8 @@ pub struct Share {
     pub tag: String,
     pub dir: PathBuf,
     pub writable: bool,
+    /// Whether a change outside must show inside at once.
+    pub live: bool,
 }
 
 impl Share {
@@ -37,6 +39,7 @@ pub struct Shares {
     dirs: BTreeMap<PathBuf, bool>,
     covered: Option<(PathBuf, Source)>,
     links: Pairs<OsString>,
+    live: Vec<PathBuf>,
 }
 
 impl Shares {
@@ -60,6 +63,11 @@ impl Shares {
         })?;
         *self.dirs.entry(real).or_default() |= writable;
         Ok(())
+    }
+
+    /// Nothing in these folders is cached inside.
+    pub fn keep_live(&mut self, dirs: &[PathBuf]) {
+        self.live = dirs.iter().filter_map(|dir| dir.canonicalize().ok()).collect();
     }
 
     /// Puts something of the emulated host's own at `dir`.
@@ -90,7 +98,7 @@ impl Shares {
             if hidden || outer.is_none_or(|outer| outer.writable != writable) {
                 let tag = format!("share{}", shares.len());
                 mounts.push((dir.clone(), Source::Share { tag: tag.clone(), writable }));
-                shares.push(Share { tag, dir, writable });
+                shares.push(Share { tag, live: self.live.contains(&dir), dir, writable });
             }
         }
         // Where the two meet at one path, the emulated host's own goes on top.

@@ -29,8 +29,16 @@ impl Role {
 
     fn modules(self) -> &'static [&'static str] {
         match self {
-            Self::Guest => &["virtio_mmio", "virtio_blk", "vmw_vsock_virtio_transport"],
-            Self::EmulatedHost => &["virtio_blk", "kvm_amd"],
+            Self::Guest => &[
+                "virtio_mmio",
+                "virtio_blk",
+                "virtio_net",
+                "vmw_vsock_virtio_transport",
+                "tcp_diag",
+            ],
+            Self::EmulatedHost => {
+                &["virtio_blk", "kvm_amd", "tun", "veth", "nft_chain_nat", "nft_redir"]
+            }
         }
     }
 }

@@ -171,6 +171,11 @@ impl Vmm {
         self.request(|fds| Request::Rebase(fds.view(disk)));
     }
 
+    /// Answers [`Event::WantsTap`], or takes the TAP away.
+    pub fn plug(&self, tap: Option<OwnedFd>) {
+        self.request(|fds| Request::Plug(tap.map(|tap| fds.add(tap))));
+    }
+
     /// If the VMM has ended, the request's descriptors close, and [`Events`] gives the reason.
     fn request(&self, make: impl FnOnce(&mut Attached) -> Request) {
         let mut fds = Attached::default();

@@ -12,6 +12,7 @@ use serde::Serialize;
 use vmm_sys_util::timerfd::TimerFd;
 
 use crate::devices::virtio::Progress;
+use crate::devices::virtio::net::Net;
 use crate::error::{Context, Result};
 use crate::host::Host;
 use crate::machine::{Boot, Machine, Parts, Ram};
@@ -26,6 +27,7 @@ const CONTROL: u32 = 0;
 const STOPPED: u32 = 1;
 const BLOCK: u32 = 2;
 const VSOCK: u32 = 3;
+const NET: u32 = 4;
 
 /// Runs one guest. The process ends with the guest, or when the owner's socket closes.
 pub fn run(host: Result<Host>, control: UnixStream) -> ! {
@@ -97,7 +99,7 @@ impl Monitor {
         match token {
             CONTROL => {
                 let Ok((request, fds)) = wire::receive(&self.control) else { exit() };
-                self.obey(request, fds).doing("carry out a request")
+                self.obey(request, fds, ops).doing("carry out a request")
             }
             BLOCK => match devices.block.work() {
                 Progress::Stalled => self.wake_block_later(ops),
@@ -110,11 +112,34 @@ impl Monitor {
                     None => Ok(()),
                 }
             }
+            NET => self.serve_net(ops).doing("serve the network device"),
             _ => self.stop(self.machine.stop_reason().unwrap_or_default()),
         }
     }
 
-    fn obey(&mut self, request: Request, mut fds: Received) -> io::Result<()> {
+    fn serve_net(&self, ops: &mut EventOps) -> io::Result<()> {
+        let net = &self.machine.devices().net;
+        net.work();
+        if net.with(|net| net.wants_tap()) {
+            self.change_tap(ops, Net::tap_requested)?;
+            send(&self.control, &Event::WantsTap)?;
+        }
+        Ok(())
+    }
+
+    fn change_tap(&self, ops: &mut EventOps, change: impl FnOnce(&mut Net)) -> io::Result<()> {
+        // Edges, since a TAP stays readable while the guest has no room for its frames.
+        let edges = EventSet::IN | EventSet::EDGE_TRIGGERED;
+        let events = |net: &Net| net.tap().map(|tap| Events::with_data(tap, NET, edges));
+        let changed = self.machine.devices().net.with(|net| {
+            events(net).map_or(Ok(()), |old| ops.remove(old))?;
+            change(net);
+            events(net).map_or(Ok(()), |new| ops.add(new))
+        });
+        changed.map_err(io::Error::other)
+    }
+
+    fn obey(&mut self, request: Request, mut fds: Received, ops: &mut EventOps) -> io::Result<()> {
         let devices = self.machine.devices();
         match request {
             Request::Connect { port, stream } => {
@@ -131,6 +156,10 @@ impl Monitor {
                 };
                 let captured = capture().map_err(|error: io::Error| error.to_string());
                 send(&self.control, &Event::Captured(captured))?;
+            }
+            Request::Plug(tap) => {
+                self.change_tap(ops, |net| net.plug(tap.and_then(|tap| fds.take(tap).ok())))?;
+                self.serve_net(ops)?;
             }
             Request::Rebase(view) => {
                 let view = fds.view(view)?;
@@ -178,6 +207,7 @@ impl MutEventSubscriber for Monitor {
             Events::with_data(self.machine.stop_event(), STOPPED, EventSet::IN),
             Events::with_data(devices.block.doorbell(), BLOCK, EventSet::IN),
             Events::with_data(devices.vsock.doorbell(), VSOCK, EventSet::IN),
+            Events::with_data(devices.net.doorbell(), NET, EventSet::IN),
             devices.vsock.with(|vsock| Events::with_data(vsock.streams(), VSOCK, EventSet::IN)),
         ];
         if let Err(error) = watched.into_iter().try_for_each(|events| ops.add(events)) {

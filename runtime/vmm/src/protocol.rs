@@ -33,6 +33,8 @@ pub(crate) enum Request {
     Capture { parent: SentView, layer: Slot, report: Slot, next_disk: Slot },
     /// Read the frozen part of the disk through this view from now on.
     Rebase(SentView),
+    /// Use this TAP. Without one, drop the frames that wait, and ask again at the next.
+    Plug(Option<Slot>),
 }
 
 /// A VMM's first message. It comes with a pidfd.
@@ -48,6 +50,8 @@ pub struct Started {
     pub since_epoch: Duration,
     pub tsc: u64,
     pub tsc_khz: u32,
+    /// Whether the guest was saved from a VMM that had had a TAP.
+    pub was_linked: bool,
 }
 
 /// What a running VMM reports.
@@ -55,6 +59,8 @@ pub struct Started {
 pub enum Event {
     /// The guest tried to connect to this vsock port of the host. Only the first try is reported.
     Dialed(u32),
+    /// The guest has a frame to send, or its TAP has broken. Frames wait for the answer.
+    WantsTap,
     /// After an error, the guest runs on as if it had not been asked.
     Captured(Result<Captured, String>),
     /// The guest has ended, for this reason. The process exits.

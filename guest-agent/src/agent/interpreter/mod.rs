@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use offshoot_agent::protocol::{Eval, Evaluation, Interpreter, Pong};
 
 use self::session::{Ending, Session};
-use crate::output::Caller;
+use crate::caller::Caller;
 
 /// How long code gets to heed the interrupt at its timeout, before the interpreter is killed.
 const INTERRUPT_GRACE: Duration = Duration::from_secs(2);
@@ -74,7 +74,10 @@ pub fn warm(interpreter: Interpreter) -> io::Result<()> {
     let version = turn.session(&interpreter)?.evaluate(version).ok().and_then(|done| done.result);
     let numpy_version = version.map(|repr| repr.replace('\'', "")).filter(|v| !v.is_empty());
     let pong = Pong { language: Some(interpreter.language), numpy_version };
-    IMAGE.set((interpreter, pong)).map_err(|_| already())
+    IMAGE.set((interpreter, pong)).map_err(|_| already())?;
+    drop(turn);
+    // Every child does this first, so what it loads should be in the snapshot.
+    refresh(true, &[])
 }
 
 pub fn describe() -> Pong {

@@ -18,8 +18,9 @@ use offshoot_agent::frame::MAX_BODY_LEN;
 use offshoot_agent::protocol::Evaluation;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
+use crate::caller::Caller;
 use crate::environment;
-use crate::output::{Allowance, Caller, Pipes, poll_until};
+use crate::output::{Allowance, Pipes, poll_until};
 use crate::reaper::Process;
 use crate::sys::ChildSetup;
 
@@ -65,12 +66,13 @@ impl Session {
         fs::write(DRIVER_PATH, DRIVER)?;
         let (channel, theirs) = UnixStream::pair()?;
         channel.set_nonblocking(true)?;
-        let mut command = environment::command("python3");
+        let user = environment::user(None)?;
+        let mut command = environment::command("python3", user.as_ref());
         command.arg(DRIVER_PATH);
         command.args([theirs.as_raw_fd(), INTERRUPT, LOOK_FOR_REFRESH].map(|n| n.to_string()));
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let (inherit, blocked) = (Some(theirs.as_raw_fd()), &[INTERRUPT, LOOK_FOR_REFRESH]);
-        ChildSetup { inherit, blocked, ..Default::default() }.apply_to(&mut command);
+        ChildSetup { user, inherit, blocked, ..Default::default() }.apply_to(&mut command);
         let (process, child) = Process::spawn(&mut command).map_err(doing("start python3"))?;
 
         let pipes = Pipes::new(child.stdout.map(Into::into), child.stderr.map(Into::into))?;

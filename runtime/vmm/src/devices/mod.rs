@@ -16,6 +16,7 @@ use vm_memory::GuestMemoryMmap;
 use self::serial::{Serial, SerialState};
 use self::virtio::block::Block;
 use self::virtio::mmio::{Transport, TransportState};
+use self::virtio::net::Net;
 use self::virtio::vsock::{Vsock, VsockState};
 use crate::error::{Context, Result};
 use crate::machine::layout::{self, SERIAL_PORT, SLEEP_PORT, SLEEP_TYPE_OFF};
@@ -50,6 +51,7 @@ pub struct Devices {
     serial: Serial,
     pub block: Transport<Block>,
     pub vsock: Transport<Vsock>,
+    pub net: Transport<Net>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -57,6 +59,8 @@ pub struct DevicesState {
     serial: SerialState,
     block: TransportState,
     vsock: (TransportState, VsockState),
+    net: TransportState,
+    pub was_linked: bool,
 }
 
 impl Devices {
@@ -71,6 +75,7 @@ impl Devices {
             serial: Serial::new(IrqLine { vm: Arc::clone(vm), irq: layout::SERIAL_IRQ }, console),
             block: Transport::new(vm, layout::BLOCK, ram, Block::new(disk))?,
             vsock: Transport::new(vm, layout::VSOCK, ram, vsock)?,
+            net: Transport::new(vm, layout::NET, ram, Net::default())?,
         })
     }
 
@@ -79,6 +84,8 @@ impl Devices {
             serial: self.serial.save().doing("save the console")?,
             block: self.block.save(),
             vsock: (self.vsock.save(), self.vsock.with(|vsock| vsock.save())),
+            net: self.net.save(),
+            was_linked: self.net.with(|net| net.was_linked),
         })
     }
 
@@ -86,7 +93,8 @@ impl Devices {
         self.serial.restore(state.serial).doing("restore the console")?;
         self.block.restore(state.block)?;
         self.vsock.with(|vsock| vsock.restore(state.vsock.1));
-        self.vsock.restore(state.vsock.0)
+        self.vsock.restore(state.vsock.0)?;
+        self.net.restore(state.net)
     }
 
     pub fn read_mmio(&self, address: u64, data: &mut [u8]) {
@@ -95,6 +103,8 @@ impl Devices {
             self.block.read(offset, data);
         } else if let Some(offset) = self.vsock.offset_of(address) {
             self.vsock.read(offset, data);
+        } else if let Some(offset) = self.net.offset_of(address) {
+            self.net.read(offset, data);
         }
     }
 
@@ -103,6 +113,8 @@ impl Devices {
             self.block.write(offset, data);
         } else if let Some(offset) = self.vsock.offset_of(address) {
             self.vsock.write(offset, data);
+        } else if let Some(offset) = self.net.offset_of(address) {
+            self.net.write(offset, data);
         }
     }
 

@@ -35,3 +35,4 @@ pub struct VirtioSlot {
 pub const VIRTIO_SLOT_LEN: u32 = 0x1000;
 pub const BLOCK: VirtioSlot = VirtioSlot { address: 0xD000_0000, irq: 5 };
 pub const VSOCK: VirtioSlot = VirtioSlot { address: 0xD000_1000, irq: 6 };
+pub const NET: VirtioSlot = VirtioSlot { address: 0xD000_2000, irq: 7 };

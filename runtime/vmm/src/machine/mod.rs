@@ -98,8 +98,10 @@ impl Machine {
         state.cpus.restore(&machine.host, &machine.vcpus)?;
         state.chips.restore(&machine.vm)?;
         // Last, because a device may raise an interrupt.
+        let was_linked = state.devices.was_linked;
         machine.devices.restore(state.devices)?;
-        machine.run(state.cpus.cpuids())
+        let (machine, started) = machine.run(state.cpus.cpuids())?;
+        Ok((machine, Started { was_linked, ..started }))
     }
 
     /// Pauses the guest, saves it, calls `in_pause` and resumes. Gives the state and the pause.

@@ -75,5 +75,10 @@ fn tsc_offset(vcpu: &VcpuFd, request: libc::c_ulong, offset: &mut u64) -> bool {
 pub fn read(vcpu: &VcpuFd) -> Result<Started> {
     let tsc_khz = vcpu.get_tsc_khz().doing("read the TSC's rate")?;
     let tsc = msr::read_one(vcpu, msr::TSC)?;
-    Ok(Started { since_epoch: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(), tsc, tsc_khz })
+    Ok(Started {
+        was_linked: false,
+        since_epoch: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
+        tsc,
+        tsc_khz,
+    })
 }

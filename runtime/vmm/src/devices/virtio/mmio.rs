@@ -9,7 +9,7 @@ use virtio_queue::{Queue, QueueState, QueueT};
 use vm_memory::GuestMemoryMmap;
 use vmm_sys_util::eventfd::{EFD_NONBLOCK, EventFd};
 
-use super::{Device, Progress, QUEUE_SIZE};
+use super::{Device, Progress};
 use crate::devices::IrqLine;
 use crate::error::{Context, Result};
 use crate::machine::layout::{VIRTIO_SLOT_LEN, VirtioSlot};
@@ -98,7 +98,7 @@ impl<D: Device> Transport<D> {
         let doorbell = EventFd::new(EFD_NONBLOCK).doing("create an eventfd")?;
         vm.register_ioevent(&doorbell, &IoEventAddress::Mmio(address + QUEUE_NOTIFY), NoDatamatch)
             .doing("register a doorbell")?;
-        let queues = (0..D::QUEUES).map(|_| Queue::new(QUEUE_SIZE).doing("create a queue"));
+        let queues = (0..D::QUEUES).map(|_| Queue::new(D::QUEUE_SIZE).doing("create a queue"));
         let inner = Inner {
             device,
             registers: Registers::default(),

@@ -2,6 +2,7 @@
 
 pub mod block;
 pub mod mmio;
+pub mod net;
 pub mod vsock;
 
 use virtio_queue::{DescriptorChain, Queue, QueueT};
@@ -25,6 +26,7 @@ pub enum Progress {
 pub trait Device {
     const ID: u32;
     const QUEUES: usize;
+    const QUEUE_SIZE: u16 = QUEUE_SIZE;
     /// The features of its own kind.
     const FEATURES: u64;
 

@@ -1,9 +1,15 @@
 //! The bodies of requests and replies. `docs/http-api.md` describes each field.
 
+mod files;
+mod streams;
+
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
+
+pub use self::files::*;
+pub use self::streams::*;
 
 pub type Strings = BTreeMap<String, String>;
 
@@ -104,15 +110,35 @@ pub struct SpawnRequest {
     #[serde(default)]
     pub hugepages: bool,
 
-    /// These three are read only to refuse what this release cannot do.
     pub restart: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub network: Option<Network>,
-    pub mounts: Option<Vec<serde_json::Value>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mounts: Option<Vec<Mount>>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Network {
+    /// `none`, `public` or `allow`. It may be left out beside a list.
+    pub egress: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub allow: Option<Vec<String>>,
+    /// In a reply: why the host could not give the sandbox a link.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Mount {
+    pub host: String,
+    pub guest: String,
+    #[serde(default)]
+    pub read_only: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Network {
-    pub egress: String,
+pub struct RollbackRequest {
+    pub tag: String,
 }
 
 impl SpawnRequest {
@@ -155,6 +181,10 @@ pub struct Sandbox {
     pub error: Option<String>,
     #[serde(default)]
     pub labels: Strings,
+    #[serde(default)]
+    pub network: Network,
+    #[serde(default)]
+    pub mounts: Vec<Mount>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

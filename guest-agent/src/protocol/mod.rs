@@ -2,11 +2,15 @@
 //!
 //! The host connects to [`AGENT_PORT`] and sends [`Request`]s, one at a time. Each gets any number
 //! of [`Reply::Stdout`] and [`Reply::Stderr`], then one other reply. Calls that overlap use a
-//! connection each.
+//! connection each. Some requests take their connection over, as each says.
 //!
 //! postcard is positional and snapshots hold old agents: never change or reorder what is here.
 //! Append variants, and raise [`crate::frame::VERSION`].
 
+pub mod files;
+pub mod folder;
+
+use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -15,6 +19,13 @@ use serde::{Deserialize, Serialize};
 pub const AGENT_PORT: u32 = 1024;
 /// The host's vsock port that the agent dials, once, to say that it listens.
 pub const READY_PORT: u32 = 1025;
+
+/// Every guest has this address, behind a gateway of its own.
+pub const GUEST_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 42, 0, 2);
+pub const GATEWAY: Ipv4Addr = Ipv4Addr::new(10, 42, 0, 1);
+
+/// The most bytes in one [`Input::Data`], and in one piece of output.
+pub const CHUNK: usize = 128 << 10;
 
 /// What the agent can be asked.
 #[derive(Debug, Serialize, Deserialize)]
@@ -29,6 +40,25 @@ pub enum Request {
     Exec(Exec),
     /// Answered by [`Reply::Evaluated`].
     Eval(Eval),
+    /// Answered by [`Reply::Started`], or by [`Reply::Exited`] if the program cannot be run. From
+    /// then on [`Input`] goes in and output comes out, until [`Reply::Exited`]. If the connection
+    /// breaks, as it does in a child, the process runs on.
+    Start(Start),
+    /// For the process of a [`Request::Start`]. Answered by [`Reply::Done`] or [`Reply::Missing`].
+    Control(u32, Control),
+    /// Connect to this TCP port of the guest. After [`Reply::Done`], the connection carries its bytes.
+    Dial(u16),
+    Files(files::Request),
+    /// Mount a host folder, unless it is mounted. After [`Reply::Done`], the agent sends
+    /// [`folder::Call`]s on the connection.
+    ServeFolder(folder::Mount),
+}
+
+/// A stream into the guest. One that stops without its end is broken.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Input {
+    Data(#[serde(with = "serde_bytes")] Vec<u8>),
+    End,
 }
 
 /// What the agent answers.
@@ -42,6 +72,11 @@ pub enum Reply {
     Stderr(#[serde(with = "serde_bytes")] Vec<u8>),
     Exited(Exit),
     Evaluated(Evaluation),
+    /// The file, process or listener that the request names is not there.
+    Missing(String),
+    /// With the process's id.
+    Started(u32),
+    Entries(Vec<files::Entry>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -50,6 +85,9 @@ pub struct Warm {
     pub env: Vec<(String, String)>,
     /// `None` for an image that only runs commands.
     pub interpreter: Option<Interpreter>,
+    /// Where and as whom the interpreter runs, and commands that do not say.
+    pub cwd: Option<String>,
+    pub user: Option<String>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -74,6 +112,12 @@ pub struct Refresh {
     pub reseed: bool,
     /// Added to the variables that the guest already has.
     pub env: Vec<(String, String)>,
+    /// Whether to have routes. This only makes programs fail quickly: the policy is kept outside.
+    pub online: bool,
+    /// Whether the source may have had connections through its link, which are to be ended.
+    pub was_linked: bool,
+    /// The host folders that stay mounted.
+    pub mounts: Vec<folder::Mount>,
 }
 
 /// The host's date.
@@ -102,6 +146,37 @@ pub struct Exec {
     pub timeout: Duration,
     /// The most bytes to send of each stream.
     pub output_limit: u64,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Start {
+    /// Its `stdin` comes before all [`Input`].
+    pub exec: Exec,
+    pub streams: Streams,
+}
+
+/// What a process's standard streams are.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Streams {
+    Pipes,
+    Terminal(WindowSize),
+    /// No input, and output to this file of the guest.
+    Log(String),
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct WindowSize {
+    pub cols: u16,
+    pub rows: u16,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub enum Control {
+    /// To the process and its group.
+    Signal(i32),
+    Resize(WindowSize),
+    /// End the process and all its descendants.
+    Kill,
 }
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]

@@ -1,10 +1,16 @@
-//! A blocking client, for the CLI, the loadtest and the tests. It never retries.
+//! A client for the CLI, the loadtest and the tests. It blocks, but for WebSockets, and never retries.
 
+mod files;
+mod sockets;
+
+use std::io::Read;
 use std::time::Duration;
 
 use serde::{Serialize, de::DeserializeOwned};
-use ureq::http::{Method, Request};
+use ureq::http::{Method, Request, Response, request::Builder};
+use ureq::{AsSendBody, Body, SendBody};
 
+pub use self::sockets::{ExecInput, ExecOutput, Output};
 use crate::types::*;
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(10);
@@ -59,34 +65,83 @@ impl Client {
         content_type: &str,
         body: &[u8],
     ) -> Result<(u16, Vec<u8>)> {
-        let mut request = Request::builder().method(method).uri(format!("{}{path}", self.url));
-        request = request.header("content-type", content_type);
-        if let Some(token) = &self.token {
-            request = request.header("authorization", format!("Bearer {token}"));
-        }
-        let request = request.body(body).map_err(|error| self.broken(error))?;
-        let mut response = self.agent.run(request).map_err(|error| match error {
-            ureq::Error::Io(error) if error.kind() == std::io::ErrorKind::ConnectionRefused => {
+        let response =
+            self.run(self.request(method, path).header("content-type", content_type), body)?;
+        Ok((response.status().as_u16(), self.read(response)?))
+    }
+
+    fn request(&self, method: &str, path: &str) -> Builder {
+        let request = Request::builder().method(method).uri(format!("{}{path}", self.url));
+        self.token.iter().fold(request, |request, token| {
+            request.header("authorization", format!("Bearer {token}"))
+        })
+    }
+
+    fn run(&self, request: Builder, body: impl AsSendBody) -> Result<Response<Body>> {
+        self.agent.run(request.body(body).map_err(|error| self.broken(error))?).map_err(|error| {
+            match error {
+                ureq::Error::Io(error) => self.unreachable(&error),
+                error => self.broken(error),
+            }
+        })
+    }
+
+    fn read(&self, mut response: Response<Body>) -> Result<Vec<u8>> {
+        response
+            .body_mut()
+            .with_config()
+            .limit(u64::MAX)
+            .read_to_vec()
+            .map_err(|error| self.broken(error))
+    }
+
+    fn unreachable(&self, error: &std::io::Error) -> ClientError {
+        match error.kind() {
+            std::io::ErrorKind::ConnectionRefused => {
                 ClientError::NoDaemon { url: self.url.clone() }
             }
-            error => self.broken(error),
-        })?;
-        let body = response.body_mut().with_config().limit(u64::MAX).read_to_vec();
-        Ok((response.status().as_u16(), body.map_err(|error| self.broken(error))?))
+            _ => self.broken(error),
+        }
     }
 
     fn broken(&self, cause: impl ToString) -> ClientError {
         ClientError::Transport { url: self.url.clone(), cause: cause.to_string() }
     }
 
-    fn succeed(&self, method: Method, path: &str, body: &[u8]) -> Result<Vec<u8>> {
-        let (status, body) = self.send(method.as_str(), path, "application/json", body)?;
-        if (200..300).contains(&status) {
-            return Ok(body);
-        }
+    fn refused(&self, status: u16, body: &[u8]) -> ClientError {
         let unexpected = |_| format!("{} answered with HTTP {status}", self.url);
-        let message = serde_json::from_slice(&body).map_or_else(unexpected, |p: Problem| p.error);
-        Err(ClientError::Refused { status, message })
+        let message = serde_json::from_slice(body).map_or_else(unexpected, |p: Problem| p.error);
+        ClientError::Refused { status, message }
+    }
+
+    fn accepted(&self, response: Response<Body>) -> Result<Response<Body>> {
+        match response.status() {
+            status if status.is_success() => Ok(response),
+            status => Err(self.refused(status.as_u16(), &self.read(response)?)),
+        }
+    }
+
+    fn succeed(&self, method: Method, path: &str, body: &[u8]) -> Result<Vec<u8>> {
+        let request =
+            self.request(method.as_str(), path).header("content-type", "application/json");
+        self.read(self.accepted(self.run(request, body)?)?)
+    }
+
+    /// A body that is cut off gives an error when it is read.
+    fn download(&self, path: &str) -> Result<impl Read + Send + use<>> {
+        Ok(self.accepted(self.run(self.request("GET", path), ())?)?.into_body().into_reader())
+    }
+
+    /// If `source` fails, the daemon sees the body cut off.
+    fn upload<T: DeserializeOwned>(
+        &self,
+        method: &str,
+        path: &str,
+        source: &mut dyn Read,
+    ) -> Result<T> {
+        let request = self.request(method, path).header("expect", "100-continue");
+        let response = self.accepted(self.run(request, SendBody::from_reader(source))?)?;
+        serde_json::from_slice(&self.read(response)?).map_err(|error| self.broken(error))
     }
 
     fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
@@ -143,6 +198,17 @@ impl Client {
 
     pub fn branch(&self, id: &str, request: &BranchRequest) -> Result<Snapshot> {
         self.post(&sandbox_path(id, "/branch"), request)
+    }
+
+    pub fn rollback(&self, id: &str, tag: &str) -> Result<Sandbox> {
+        self.post(&sandbox_path(id, "/rollback"), &RollbackRequest { tag: tag.into() })
+    }
+
+    pub fn signal(&self, id: &str, pid: u32, signal: i32) -> Result<()> {
+        let body =
+            serde_json::to_vec(&SignalRequest { signal }).map_err(|error| self.broken(error))?;
+        self.succeed(Method::POST, &sandbox_path(id, &format!("/processes/{pid}/signal")), &body)
+            .map(drop)
     }
 
     pub fn ping(&self, id: &str) -> Result<Pong> {

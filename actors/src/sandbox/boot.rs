@@ -1,0 +1,92 @@
+//! Booting an image, until its agent listens.
+
+use std::fs::File;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use offshoot_agent::protocol::READY_PORT;
+use offshoot_store::{PAGE, Stack};
+use offshoot_vmm::client::{self, Launch};
+use offshoot_vmm::protocol::Event;
+
+use super::branch::Lineage;
+use super::channel::Channel;
+use super::mounts::Mounts;
+use super::start::{Plan, RESTORE_LIMIT, Ready, draft, failure};
+use crate::Error;
+use crate::error::{Result, lift};
+use crate::mail::blocking;
+use crate::root::Services;
+
+const BOOT_LIMIT: Duration = Duration::from_secs(300);
+
+const CMDLINE: &str = concat!(
+    "console=ttyS0 8250.nr_uarts=1 loglevel=3 pci=off no_timer_check tsc=reliable cryptomgr.notests ",
+    // A reboot or a panic becomes a triple fault, which ends the VMM.
+    "reboot=t panic=-1 ",
+    // Each of these would wake hundreds of idle children every second or two.
+    "nowatchdog psi=0 sysctl.vm.compaction_proactiveness=0 sysctl.vm.stat_interval=60",
+);
+/// An emulated CPU does not speculate.
+const EMULATED_CMDLINE: &str = " mitigations=off";
+
+/// What a guest boots from. The files are only read.
+pub struct Blueprint {
+    /// An ELF.
+    pub kernel: File,
+    pub initramfs: File,
+    /// An ext4 file system.
+    pub root: File,
+    pub vcpus: u8,
+    pub memory_mib: u32,
+}
+
+pub async fn boot(
+    services: &Arc<Services>,
+    plan: &Plan,
+    blueprint: &Arc<Blueprint>,
+) -> Result<Ready> {
+    let (importer, imported) = (Arc::clone(services), Arc::clone(blueprint));
+    let (disk, kernel, initramfs) = blocking(move || load(&importer, &imported)).await?;
+    let memory = Stack::zeros((u64::from(blueprint.memory_mib) << 20) / PAGE);
+
+    let (private_disk, file) = draft(services).await?;
+    let extra = if offshoot_vmm::probe::is_emulated() { EMULATED_CMDLINE } else { "" };
+    let (cmdline, vcpus) = ([CMDLINE, extra].concat(), blueprint.vcpus);
+    let origin = client::Origin::Boot { kernel, initramfs, cmdline, vcpus };
+    let views = (memory.view().map_err(lift)?, disk.view().map_err(lift)?);
+    let launch = Launch { origin, memory: &views.0, disk: &views.1, private_disk: file };
+    let launched = services.spawner.launch(launch).await;
+    let (vmm, mut events, started) = launched.map_err(|error| Error::Build(error.to_string()))?;
+
+    let booted = match tokio::time::timeout(BOOT_LIMIT, events.next()).await {
+        Ok(Event::Dialed(READY_PORT)) => {
+            Channel::open(&vmm)?.carry_out(&plan.refresh(started, "offshoot")?, RESTORE_LIMIT).await
+        }
+        Ok(Event::Stopped(reason)) => Err(reason),
+        _ => Err("its agent did not report that it was ready".into()),
+    };
+    if let Err(why) = booted {
+        return Err(Error::Build(
+            failure(&vmm, &format!("cannot boot the image: {why}")).await.to_string(),
+        ));
+    }
+    let lineage = Lineage::new(memory, disk, private_disk, vcpus, None);
+    Ok(Ready { vmm, events, channel: None, lineage, mounts: Mounts::default() })
+}
+
+/// Copies the root into the store, so that the snapshot does not need the cache.
+fn load(services: &Services, blueprint: &Blueprint) -> Result<(Stack, File, File)> {
+    let failed =
+        |error: io::Error| Error::Storage(format!("cannot copy the image into the store: {error}"));
+    let (draft, file) = services.store.draft().map_err(lift)?;
+    let (extents, pages) = offshoot_store::import(&file, &blueprint.root).map_err(failed)?;
+    let mut disk = Stack::zeros(pages);
+    disk.push(draft.finish(extents));
+    Ok((
+        disk,
+        blueprint.kernel.try_clone().map_err(failed)?,
+        blueprint.initramfs.try_clone().map_err(failed)?,
+    ))
+}

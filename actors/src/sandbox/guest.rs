@@ -1,0 +1,160 @@
+//! A sandbox's running guest: its VMM, its link, its mounts and its BRANCHes.
+//!
+//! A rollback gives a sandbox another guest. Messages name the one that they are for, so that none
+//! that comes late reaches its successor.
+
+use std::os::fd::OwnedFd;
+
+use offshoot_net::Gate;
+use offshoot_store::Contents;
+use offshoot_vmm::client::Vmm;
+use offshoot_vmm::protocol::Event;
+use ractor::ActorRef;
+use tokio::sync::watch;
+
+use super::actor::{SandboxMsg, Standing};
+use super::branch::{Lineage, Source};
+use super::channel::Channel;
+use super::mounts::Mounts;
+use super::start::Ready;
+use crate::Error;
+use crate::access::Grant;
+use crate::error::Result;
+use crate::mail::{OwnedTask, Reply, blocking};
+use crate::root::{Nursery, Root, RootMsg};
+use crate::snapshot::Reservation;
+
+/// What a running guest is told.
+pub enum GuestMsg {
+    /// A connection whose call ended cleanly, for the next caller.
+    Return(Channel),
+    /// From the snapshot of the running BRANCH: its contents, or `None` if they were not written.
+    Settled(Option<Contents>),
+    /// From a snapshot that is complete.
+    Branched(Reply<()>),
+    /// From the guest's own tasks.
+    Vmm(Event),
+    PauseOverdue,
+    Linked(Result<OwnedFd, String>),
+    LinkEnded,
+}
+
+/// The address of one of a sandbox's guests.
+#[derive(Debug, Clone)]
+pub struct GuestRef {
+    pub actor: ActorRef<SandboxMsg>,
+    pub incarnation: u64,
+}
+
+impl GuestRef {
+    /// Gives false if the sandbox has gone.
+    pub fn tell(&self, message: GuestMsg) -> bool {
+        self.actor.cast(SandboxMsg::Guest(self.incarnation, message)).is_ok()
+    }
+}
+
+/// What a guest has from its sandbox.
+pub struct Setting {
+    pub nursery: Nursery,
+    pub grant: Grant,
+    pub standing: watch::Sender<Standing>,
+}
+
+pub struct Guest {
+    pub address: GuestRef,
+    pub vmm: Vmm,
+    idle: Option<Channel>,
+    lineage: Lineage,
+    mounts: Mounts,
+    /// Holds the link, from the guest's first frame on.
+    link: Option<OwnedTask>,
+    _events: OwnedTask,
+}
+
+impl Guest {
+    pub fn new(ready: Ready, address: GuestRef) -> Self {
+        let Ready { vmm, mut events, channel, lineage, mounts } = ready;
+        let myself = address.clone();
+        let _events = OwnedTask::spawn(async move {
+            loop {
+                let event = events.next().await;
+                let last = matches!(event, Event::Stopped(_));
+                if !myself.tell(GuestMsg::Vmm(event)) || last {
+                    return;
+                }
+            }
+        });
+        Self { address, vmm, idle: channel, lineage, mounts, link: None, _events }
+    }
+
+    pub fn lend(&mut self) -> Result<(Channel, GuestRef)> {
+        Ok((self.idle.take().map_or_else(|| Channel::open(&self.vmm), Ok)?, self.address.clone()))
+    }
+
+    pub async fn branch(&mut self, reservation: Reservation, setting: &Setting) {
+        self.lineage.enqueue(reservation);
+        self.advance(setting).await;
+    }
+
+    pub async fn handle(&mut self, message: GuestMsg, setting: &Setting) {
+        let Self { address, vmm, lineage, mounts, .. } = self;
+        match message {
+            GuestMsg::Return(channel) => drop(self.idle.get_or_insert(channel)),
+            GuestMsg::PauseOverdue => lineage.overdue(),
+            GuestMsg::Vmm(Event::Captured(captured)) => {
+                lineage.captured(&Source { address, vmm, mounts, setting }, captured);
+            }
+            GuestMsg::Settled(contents) => lineage.settled(vmm, contents),
+            GuestMsg::Branched(reply) => {
+                setting.standing.send_modify(|now| now.info.branch_count += 1);
+                let _ = reply.send(());
+            }
+            // Without a gate the VMM gets no answer, and the guest's frames stay in its own memory.
+            GuestMsg::Vmm(Event::WantsTap) => {
+                let hold = |gate| hold_link(setting.nursery.root.clone(), gate, address.clone());
+                self.link = setting.grant.gate.clone().map(hold).map(OwnedTask::spawn);
+            }
+            GuestMsg::Linked(tap) => {
+                setting.standing.send_modify(|Standing { info, .. }| {
+                    let error = tap.as_ref().err().cloned();
+                    if let Some(error) = error.as_ref().filter(|_| info.network_error.is_none()) {
+                        tracing::warn!(sandbox = %info.id, "it has no network: {error}");
+                    }
+                    info.network_error = error;
+                });
+                vmm.plug(tap.ok());
+            }
+            GuestMsg::LinkEnded => vmm.plug(None),
+            GuestMsg::Vmm(Event::Dialed(_) | Event::Stopped(_)) => {}
+        }
+        self.advance(setting).await;
+    }
+
+    async fn advance(&mut self, setting: &Setting) {
+        let Self { address, vmm, lineage, mounts, .. } = self;
+        lineage.advance(&Source { address, vmm, mounts, setting }).await;
+    }
+
+    /// Gives back all that it held. `why` is for those who wait for a BRANCH.
+    pub async fn end(mut self: Box<Self>, why: &Error) {
+        self.lineage.abandon(why);
+        self.vmm.kill().await;
+        // This may delete large files.
+        let deleted = blocking(move || {
+            drop(self);
+            Ok(())
+        });
+        let _ = deleted.await;
+    }
+}
+
+/// If the link ends, the guest's next frame asks for another.
+async fn hold_link(root: Root, gate: Gate, guest: GuestRef) {
+    let Ok(Ok(link)) = root.ask(RootMsg::Link).await else { return };
+    let tap = link.attach(gate).await;
+    let attached = tap.is_ok();
+    if guest.tell(GuestMsg::Linked(tap)) && attached {
+        link.ended().await;
+        guest.tell(GuestMsg::LinkEnded);
+    }
+}

@@ -1,0 +1,42 @@
+//! From a guest that has booted to one that is worth a snapshot.
+
+use std::time::Duration;
+
+use offshoot_agent::protocol::{Request, Warm};
+
+use super::actor::SandboxMsg;
+use super::start::{RESTORE_LIMIT, console_end};
+use crate::error::Result;
+use crate::mail::ask;
+use crate::{Code, Command, Error, Sandbox};
+
+const WARM_UP_LIMIT: Duration = Duration::from_secs(600);
+
+impl Sandbox {
+    /// It has its link meanwhile, so warm-up code may use the network.
+    pub(crate) async fn warm(&self, warm: Warm) -> Result<()> {
+        let Err(error) = self.warm_up(warm).await else { return Ok(()) };
+        let why = if let Error::SandboxFailed { reason, .. } = error {
+            reason
+        } else {
+            error.to_string()
+        };
+        let console = console_end(&self.logs().await.unwrap_or_default());
+        Err(Error::Build(format!("cannot warm the image: {why}\n{console}")))
+    }
+
+    async fn warm_up(&self, warm: Warm) -> Result<()> {
+        self.call(Request::Warm(warm), WARM_UP_LIMIT).await?;
+
+        // A rehearsal of what children do first brings the code for it into the shared snapshot.
+        // An image may have no shell or no interpreter, so those two may fail.
+
+        let _ = self.exec(Command::new(["sh", "-c", "env true"]).timeout(RESTORE_LIMIT)).await;
+        let _ = self.eval(Code::new("[0]").timeout(RESTORE_LIMIT)).await;
+
+        // Otherwise every child would begin by clearing this connection away.
+        let (idle, _) = ask(&self.actor, SandboxMsg::Lend).await.ok_or(Error::ShutDown)??;
+        let closed = tokio::time::timeout(RESTORE_LIMIT, idle.close()).await;
+        closed.map_err(|_| Error::Guest("its agent does not hang up".into()))
+    }
+}

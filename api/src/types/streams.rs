@@ -1,0 +1,58 @@
+//! The text messages on the WebSocket of a streamed command. Its bytes go in binary messages.
+
+use serde::{Deserialize, Serialize};
+
+use super::Strings;
+
+/// The first byte of a binary message from the daemon.
+pub const STDOUT: u8 = 1;
+pub const STDERR: u8 = 2;
+
+/// The client's first message.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct StartRequest {
+    pub args: Vec<String>,
+    pub timeout_secs: Option<u64>,
+    pub env: Option<Strings>,
+    pub cwd: Option<String>,
+    pub user: Option<String>,
+    pub pty: Option<WindowSize>,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct WindowSize {
+    pub cols: u16,
+    pub rows: u16,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct SignalRequest {
+    pub signal: i32,
+}
+
+/// The client's later messages.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "lowercase")]
+pub enum StreamCommand {
+    /// The end of the input.
+    Eof,
+    Signal(SignalRequest),
+    Resize(WindowSize),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "lowercase")]
+pub enum StreamNotice {
+    Started {
+        pid: u32,
+    },
+    Exited {
+        exit_code: i32,
+        timed_out: bool,
+    },
+    /// With the status that the HTTP reply would have had.
+    Error {
+        error: String,
+        status: u16,
+    },
+}

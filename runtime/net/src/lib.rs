@@ -1,0 +1,19 @@
+//! A guest's way to the network.
+//!
+//! A [`Link`] is a network namespace that holds one TAP and no route out. All TCP and DNS that the
+//! guest sends ends at sockets of this process, which asks the [`Policy`] and makes the connection
+//! itself. So a fault closes the network, and the host's firewall and routes are never touched.
+
+mod address;
+mod dns;
+mod gate;
+mod link;
+mod namespace;
+mod policy;
+mod redirect;
+mod relay;
+pub mod uplink;
+
+pub use gate::Gate;
+pub use link::{Link, LinkError};
+pub use policy::{InvalidRule, Policy, Rule};

@@ -1,0 +1,113 @@
+//! One TAP and its namespace, set up and then served.
+
+use std::io;
+use std::os::fd::{FromRawFd, IntoRawFd, OwnedFd};
+use std::sync::Arc;
+
+use futures_util::TryStreamExt;
+use offshoot_agent::protocol::GATEWAY;
+use rtnetlink::LinkUnspec;
+use rtnetlink::sys::TokioSocket;
+use tokio::net::{TcpListener, UdpSocket};
+
+use crate::namespace::{Namespace, TAP_NAME};
+use crate::{Gate, dns, redirect, relay};
+
+/// A child's guest remembers its gateway's hardware address, so every link has this one.
+const GATEWAY_MAC: [u8; 6] = [0x02, 0, 10, 42, 0, 1];
+const PREFIX_LEN: u8 = 24;
+
+/// Why a link could not be made.
+#[derive(Debug, thiserror::Error)]
+pub enum LinkError {
+    #[error("cannot make a network namespace: {0}")]
+    Namespace(io::Error),
+    #[error("cannot make a TAP with /dev/net/tun: {0}")]
+    Tap(io::Error),
+    #[error("cannot add an nftables redirect: {0}")]
+    Redirect(io::Error),
+    #[error("cannot set a link up: {0}")]
+    SetUp(io::Error),
+}
+
+impl LinkError {
+    /// What to do about it.
+    pub fn fix(&self) -> &'static str {
+        match self {
+            Self::Tap(error)
+                if error.kind() != io::ErrorKind::PermissionDenied || !Self::may_open_tun() =>
+            {
+                "sudo modprobe tun && sudo chmod 666 /dev/net/tun"
+            }
+            Self::Redirect(error) if error.kind() != io::ErrorKind::PermissionDenied => {
+                "sudo modprobe -a nft_chain_nat nft_redir"
+            }
+            _ => {
+                "allow user namespaces: sudo sysctl -e user.max_user_namespaces=65536 user.max_net_namespaces=65536 \
+                 kernel.unprivileged_userns_clone=1 kernel.apparmor_restrict_unprivileged_userns=0"
+            }
+        }
+    }
+
+    fn may_open_tun() -> bool {
+        rustix::fs::access("/dev/net/tun", rustix::fs::Access::WRITE_OK).is_ok()
+    }
+}
+
+/// The namespace goes when this is dropped and the TAP is closed.
+pub struct Link {
+    tcp: TcpListener,
+    udp: UdpSocket,
+}
+
+impl Link {
+    /// Also gives the TAP, for a VMM.
+    pub async fn create() -> Result<(Self, OwnedFd), LinkError> {
+        let made = tokio::task::spawn_blocking(|| {
+            let Namespace { tap, routing, netfilter, tcp, udp } = Namespace::create()?;
+            redirect::install(&netfilter).map_err(LinkError::Redirect)?;
+            Ok((tap, routing, tcp, udp))
+        });
+        let (tap, routing, tcp, udp) =
+            made.await.map_err(|error| LinkError::SetUp(error.into()))??;
+        let set_up = async {
+            configure(routing).await.map_err(io::Error::other)?;
+            Ok(Self {
+                tcp: TcpListener::from_std(tcp.into())?,
+                udp: UdpSocket::from_std(udp.into())?,
+            })
+        };
+        Ok((set_up.await.map_err(LinkError::SetUp)?, tap))
+    }
+
+    /// Serves the guest until the link breaks. Dropping the future resets its connections.
+    pub async fn serve(self, gate: Gate) -> io::Error {
+        tokio::select! {
+            error = relay::serve(self.tcp, gate.clone()) => error,
+            error = dns::serve_udp(Arc::new(self.udp), gate) => error,
+        }
+    }
+}
+
+async fn configure(routing: OwnedFd) -> Result<(), rtnetlink::Error> {
+    // SAFETY: the descriptor is a netlink socket, and is given up here.
+    let socket = unsafe { TokioSocket::from_raw_fd(routing.into_raw_fd()) };
+    let (connection, handle, _) = rtnetlink::from_socket(socket);
+    let requests = async {
+        let found = handle
+            .link()
+            .get()
+            .match_name(TAP_NAME.to_string_lossy().into_owned())
+            .execute()
+            .try_next()
+            .await?;
+        let index = found.ok_or(rtnetlink::Error::RequestFailed)?.header.index;
+        handle.address().add(index, GATEWAY.into(), PREFIX_LEN).execute().await?;
+        let up = LinkUnspec::new_with_index(index).address(GATEWAY_MAC.into()).up();
+        handle.link().set(up.build()).execute().await
+    };
+    tokio::select! {
+        result = requests => result,
+        () = connection => Err(rtnetlink::Error::RequestFailed),
+    }
+}

@@ -1,0 +1,130 @@
+//! The host's own network: its resolver, its addresses and its connections.
+//!
+//! A daemon in the emulated host has none. It asks the `offshoot serve` outside, so that guests see the
+//! real machine's network under the same policy.
+
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4, ToSocketAddrs, UdpSocket};
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
+
+use offshoot_agent::frame;
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::sync::Semaphore;
+
+use crate::address::Address;
+
+/// In the emulated host, the loopback address at which [`answer`] is reached.
+pub const VARIABLE: &str = "OFFSHOOT_UPLINK";
+const CONNECT_LIMIT: Duration = Duration::from_secs(60);
+
+/// A lookup takes a thread, and spawns need those too.
+static LOOKUPS: Semaphore = Semaphore::const_new(64);
+
+#[derive(Debug)]
+pub(crate) enum Uplink {
+    Direct,
+    Relayed(SocketAddr),
+}
+
+#[derive(Serialize, Deserialize)]
+enum Question {
+    Resolve(String),
+    Classify(Ipv4Addr),
+    /// After the answer, the connection carries its bytes.
+    Connect(SocketAddrV4),
+}
+
+/// Addresses, and whether each is the host's own.
+type Found = Vec<(Ipv4Addr, bool)>;
+
+impl Uplink {
+    pub fn of_this_host() -> Self {
+        std::env::var(VARIABLE)
+            .ok()
+            .and_then(|at| at.parse().ok())
+            .map_or(Self::Direct, Self::Relayed)
+    }
+
+    /// A name that does not exist has no addresses.
+    pub async fn resolve(&self, name: &str) -> io::Result<Vec<Address>> {
+        let (name, turn) = (name.to_owned(), LOOKUPS.acquire().await);
+        let found = match self {
+            Self::Direct => {
+                tokio::task::spawn_blocking(move || resolve(&name).inspect(|_| drop(turn)))
+                    .await??
+            }
+            Self::Relayed(relay) => ask(*relay, &Question::Resolve(name)).await?.0,
+        };
+        Ok(found.into_iter().map(|(ip, is_own)| Address::new(ip, is_own)).collect())
+    }
+
+    pub async fn classify(&self, ip: Ipv4Addr) -> io::Result<Address> {
+        let is_own = match self {
+            Self::Direct => is_own(ip)?,
+            Self::Relayed(relay) => ask(*relay, &Question::Classify(ip)).await?.0 != [(ip, false)],
+        };
+        Ok(Address::new(ip, is_own))
+    }
+
+    pub async fn connect(&self, to: SocketAddrV4) -> io::Result<TcpStream> {
+        match self {
+            Self::Direct => tokio::time::timeout(CONNECT_LIMIT, TcpStream::connect(to)).await?,
+            Self::Relayed(relay) => Ok(ask(*relay, &Question::Connect(to)).await?.1),
+        }
+    }
+}
+
+async fn ask(relay: SocketAddr, question: &Question) -> io::Result<(Found, TcpStream)> {
+    let mut stream = TcpStream::connect(relay).await?;
+    stream.write_all(&frame::encode(question).map_err(io::Error::other)?).await?;
+    let mut header = [0; frame::HEADER_LEN];
+    stream.read_exact(&mut header).await?;
+    let mut body = vec![0; frame::body_len(header).map_err(io::Error::other)?];
+    stream.read_exact(&mut body).await?;
+    Ok((frame::decode(&body).map_err(io::Error::other)?, stream))
+}
+
+/// Serves one connection from the daemon in an emulated host. A failure closes it.
+pub fn answer(inner: &UnixStream) -> io::Result<()> {
+    let reply = |found: Found| frame::write(inner, &found).map_err(io::Error::other);
+    let outer = match frame::read(inner).map_err(io::Error::other)? {
+        Question::Resolve(name) => return reply(resolve(&name)?),
+        Question::Classify(ip) => return reply(vec![(ip, is_own(ip)?)]),
+        Question::Connect(to) => std::net::TcpStream::connect_timeout(&to.into(), CONNECT_LIMIT)?,
+    };
+    outer.set_nodelay(true)?;
+    reply(Vec::new())?;
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            let _ = io::copy(&mut &outer, &mut &*inner);
+            inner.shutdown(std::net::Shutdown::Write)
+        });
+        let _ = io::copy(&mut &*inner, &mut &outer);
+        outer.shutdown(std::net::Shutdown::Write)
+    })
+}
+
+/// By the host's own means, so its `/etc/hosts` counts.
+fn resolve(name: &str) -> io::Result<Found> {
+    let mut ips = Vec::new();
+    for address in (name, 0).to_socket_addrs().into_iter().flatten() {
+        ips.extend(match address {
+            SocketAddr::V4(address) if !ips.contains(address.ip()) => Some(*address.ip()),
+            _ => None,
+        });
+    }
+    ips.into_iter().map(|ip| Ok((ip, is_own(ip)?))).collect()
+}
+
+/// The kernel takes only an address of its own for this option. Unlike a `bind`, that holds whatever
+/// `ip_nonlocal_bind` is.
+fn is_own(ip: Ipv4Addr) -> io::Result<bool> {
+    let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))?;
+    match rustix::net::sockopt::set_ip_multicast_if(socket, &ip) {
+        Err(rustix::io::Errno::ADDRNOTAVAIL) => Ok(false),
+        other => Ok(other.map(|()| true)?),
+    }
+}

@@ -1,0 +1,150 @@
+//! The network device (Virtio 1.2, section 5.1), over a TAP that it is given when it first needs one.
+//!
+//! Frames go between the guest's buffers and the TAP as they are, with their virtio header. Until
+//! there is a TAP they wait in their queue, so a guest's first packet is not lost.
+
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+
+use virtio_queue::{Queue, QueueOwnedT};
+use vm_memory::{GuestMemoryBackend, GuestMemoryMmap};
+
+use super::{Chain, Device, Progress, complete, pop};
+
+const F_CSUM: u64 = 1;
+const F_GUEST_CSUM: u64 = 1 << 1;
+const F_MAC: u64 = 1 << 5;
+const F_GUEST_TSO4: u64 = 1 << 7;
+const F_HOST_TSO4: u64 = 1 << 11;
+const MAC: [u8; 6] = [0x02, 0, 10, 42, 0, 2];
+/// Linux uses 19 for the largest frame.
+const MAX_SEGMENTS: usize = 64;
+const FRAMES_PER_TURN: usize = 64;
+
+#[derive(Default)]
+pub struct Net {
+    cable: Cable,
+    /// Whether it has ever had a TAP. This is all its saved state.
+    pub was_linked: bool,
+}
+
+#[derive(Default)]
+enum Cable {
+    #[default]
+    Unplugged,
+    /// A frame waits, and the owner has not been told.
+    Wanted,
+    Requested,
+    /// The owner has no TAP to give. The frames that wait are dropped, and the next one asks again.
+    Refused,
+    Plugged(OwnedFd),
+    /// It is kept open until it is replaced, so that the event loop can let go of it first.
+    Broken(OwnedFd),
+}
+
+type Transfer = unsafe extern "C" fn(libc::c_int, *const libc::iovec, libc::c_int) -> isize;
+
+impl Net {
+    pub fn tap(&self) -> Option<&OwnedFd> {
+        match &self.cable {
+            Cable::Plugged(tap) | Cable::Broken(tap) => Some(tap),
+            _ => None,
+        }
+    }
+
+    pub fn plug(&mut self, tap: Option<OwnedFd>) {
+        self.was_linked |= tap.is_some();
+        self.cable = tap.map_or(Cable::Refused, Cable::Plugged);
+    }
+
+    /// Whether the owner should be asked for a TAP. The old one, if any, is of no more use.
+    pub fn wants_tap(&self) -> bool {
+        matches!(self.cable, Cable::Wanted | Cable::Broken(_))
+    }
+
+    pub fn tap_requested(&mut self) {
+        self.cable = Cable::Requested;
+    }
+
+    /// Moves frames one way, until the queue or the TAP has no more.
+    fn move_frames(
+        &mut self,
+        queue: &mut Queue,
+        ram: &GuestMemoryMmap,
+        to_guest: bool,
+    ) -> Progress {
+        for _ in 0..FRAMES_PER_TURN {
+            let Some(chain) = pop(queue, ram) else { return Progress::Idle };
+            let head = chain.head_index();
+            let moved = match &self.cable {
+                Cable::Plugged(tap) => transfer(tap, chain, ram, to_guest),
+                Cable::Refused => Ok(0),
+                _ => Err(io::ErrorKind::WouldBlock.into()),
+            };
+            // The TAP has been deleted, or is down. Any other error is the frame's own.
+            let is_broken =
+                |error: &io::Error| matches!(error.raw_os_error(), Some(libc::EBADFD | libc::EIO));
+            match moved {
+                Err(error) if is_broken(&error) || error.kind() == io::ErrorKind::WouldBlock => {
+                    queue.go_to_previous_position();
+                    self.cable = match std::mem::take(&mut self.cable) {
+                        Cable::Plugged(tap) if is_broken(&error) => Cable::Broken(tap),
+                        Cable::Unplugged => Cable::Wanted,
+                        other => other,
+                    };
+                    return Progress::Idle;
+                }
+                moved => complete(queue, ram, head, moved.ok().filter(|_| to_guest).unwrap_or(0)),
+            }
+        }
+        Progress::Unfinished
+    }
+}
+
+/// One frame. Gives its length.
+fn transfer(
+    tap: &OwnedFd,
+    chain: Chain<'_>,
+    ram: &GuestMemoryMmap,
+    to_guest: bool,
+) -> io::Result<usize> {
+    let mut segments = Vec::with_capacity(MAX_SEGMENTS);
+    for descriptor in chain {
+        let slice = ram.get_slice(descriptor.addr(), descriptor.len() as usize).ok();
+        let fits = descriptor.is_write_only() == to_guest && segments.len() < MAX_SEGMENTS;
+        let slice = slice.filter(|_| fits).ok_or(io::ErrorKind::InvalidInput)?;
+        segments.push(libc::iovec {
+            iov_base: slice.ptr_guard_mut().as_ptr().cast(),
+            iov_len: slice.len(),
+        });
+    }
+    let call: Transfer = if to_guest { libc::readv } else { libc::writev };
+    // SAFETY: every segment lies in the guest's RAM, which stays mapped, and which no reference covers.
+    let len = unsafe { call(tap.as_raw_fd(), segments.as_ptr(), segments.len() as _) };
+    // A TAP gives a frame's full length even if it had to cut it.
+    let room = segments.iter().map(|segment| segment.iov_len).sum();
+    usize::try_from(len).map(|len| len.min(room)).map_err(|_| io::Error::last_os_error())
+}
+
+impl Device for Net {
+    const ID: u32 = 1;
+    /// To the guest, and from the guest.
+    const QUEUES: usize = 2;
+    /// The driver sets 68 KiB aside for each frame that it may receive.
+    const QUEUE_SIZE: u16 = 64;
+    const FEATURES: u64 = F_CSUM | F_GUEST_CSUM | F_MAC | F_GUEST_TSO4 | F_HOST_TSO4;
+
+    fn config(&self) -> Vec<u8> {
+        MAC.to_vec()
+    }
+
+    fn work(&mut self, queues: &mut [Queue], ram: &GuestMemoryMmap) -> Progress {
+        let sent = self.move_frames(&mut queues[1], ram, false);
+        match self.cable {
+            Cable::Plugged(_) => return sent.max(self.move_frames(&mut queues[0], ram, true)),
+            Cable::Refused if sent == Progress::Idle => self.cable = Cable::Unplugged,
+            _ => {}
+        }
+        sent
+    }
+}
