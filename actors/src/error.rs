@@ -1,4 +1,5 @@
 use offshoot_image::{ImageError, RecipeError};
+use offshoot_pack::PackError;
 use offshoot_store::StoreError;
 use offshoot_vmm::VmmError;
 
@@ -17,6 +18,21 @@ pub enum Error {
     /// No sandbox has this id, or it has been killed.
     #[error("sandbox {0} not found")]
     SandboxNotFound(SandboxId),
+    /// No workspace has this name.
+    #[error("workspace {0} not found")]
+    WorkspaceNotFound(Tag),
+    /// The workspace's name is taken.
+    #[error("workspace {0} already exists; delete it first, or use another name")]
+    WorkspaceExists(Tag),
+    /// A workspace would lose its state with this snapshot.
+    #[error("snapshot {tag} holds the state of workspace {workspace}; delete that, or use force")]
+    #[non_exhaustive]
+    HoldsWorkspace {
+        /// The snapshot that was to be deleted.
+        tag: Tag,
+        /// The workspace's name.
+        workspace: Tag,
+    },
     /// The sandbox has no such file or process, as the text says.
     #[error("{0}")]
     NotFound(String),
@@ -90,33 +106,48 @@ pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// The errors of the crates below. It stands in for `From`, which would make their types public.
 pub(crate) trait Cause: std::fmt::Display {
-    const KIND: fn(String) -> Error;
+    fn kind(&self) -> fn(String) -> Error {
+        Error::InvalidInput
+    }
 }
 
+impl Cause for RecipeError {}
+impl Cause for offshoot_net::InvalidRule {}
+impl Cause for offshoot_folder::PathError {}
+
 impl Cause for StoreError {
-    const KIND: fn(String) -> Error = Error::Storage;
+    fn kind(&self) -> fn(String) -> Error {
+        Error::Storage
+    }
 }
 
 impl Cause for VmmError {
-    const KIND: fn(String) -> Error = Error::Guest;
+    fn kind(&self) -> fn(String) -> Error {
+        Error::Guest
+    }
 }
 
 impl Cause for ImageError {
-    const KIND: fn(String) -> Error = Error::Build;
+    fn kind(&self) -> fn(String) -> Error {
+        match self {
+            Self::NoFolder(_)
+            | Self::NotPrepared { .. }
+            | Self::NotKernel { .. }
+            | Self::NotExt4 { .. } => Error::InvalidInput,
+            _ => Error::Build,
+        }
+    }
 }
 
-impl Cause for RecipeError {
-    const KIND: fn(String) -> Error = Error::InvalidInput;
-}
-
-impl Cause for offshoot_net::InvalidRule {
-    const KIND: fn(String) -> Error = Error::InvalidInput;
-}
-
-impl Cause for offshoot_folder::PathError {
-    const KIND: fn(String) -> Error = Error::InvalidInput;
+impl Cause for PackError {
+    fn kind(&self) -> fn(String) -> Error {
+        match self {
+            Self::Store(_) | Self::Io { .. } | Self::Changed(_) => Error::Storage,
+            _ => Error::InvalidInput,
+        }
+    }
 }
 
 pub(crate) fn lift<E: Cause>(cause: E) -> Error {
-    E::KIND(cause.to_string())
+    cause.kind()(cause.to_string())
 }

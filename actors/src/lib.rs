@@ -27,6 +27,7 @@
 #![deny(missing_docs)]
 
 mod access;
+mod build;
 mod config;
 mod error;
 mod link;
@@ -36,8 +37,10 @@ mod root;
 mod runtime;
 mod sandbox;
 mod snapshot;
+mod workspace;
 
 pub use access::{Egress, Mount};
+pub use build::{BootOptions, BuildOptions};
 pub use config::Config;
 pub use error::Error;
 pub use offshoot_store::{InvalidTag, Tag};
@@ -48,4 +51,7 @@ pub use sandbox::{
     Pong, Process, ProcessControl, ProcessEvent, ProcessInput, Sandbox, SandboxId, SandboxInfo,
     SandboxStatus, SpawnOptions, Tunnel, Upload,
 };
-pub use snapshot::{Dependents, Snapshot, SnapshotInfo, SnapshotStatus};
+pub use snapshot::{
+    Dependents, Pack, Snapshot, SnapshotDetails, SnapshotInfo, SnapshotStatus, UnpackOptions,
+};
+pub use workspace::{Workspace, WorkspaceInfo, WorkspaceStatus};

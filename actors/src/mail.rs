@@ -32,6 +32,11 @@ pub async fn blocking<T: Send + 'static>(
     }
 }
 
+/// Drops what may hold the last reference to large files, which are then deleted.
+pub async fn discard(value: impl Send + 'static) {
+    let _ = tokio::task::spawn_blocking(move || drop(value)).await;
+}
+
 /// A task that ends when its owner does.
 pub struct OwnedTask(JoinHandle<()>);
 

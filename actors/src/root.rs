@@ -8,7 +8,7 @@ use std::time::SystemTime;
 
 use futures_util::future::join_all;
 use offshoot_folder::Allowed;
-use offshoot_store::{Listed, Store};
+use offshoot_store::{Listed, ListedWorkspace, Store};
 use offshoot_vmm::client::Spawner;
 use ractor::{Actor, ActorId, ActorProcessingErr, ActorRef, SupervisionEvent};
 
@@ -17,7 +17,7 @@ use crate::link::{HeldLink, Pool};
 use crate::mail::{self, Reply, unix_seconds};
 use crate::sandbox::{Batch, Plan};
 use crate::snapshot::{Naming, Presence, Reservation};
-use crate::{Error, Sandbox, SandboxId, Snapshot, SpawnOptions, Tag};
+use crate::{Error, Sandbox, SandboxId, Snapshot, SpawnOptions, Tag, Workspace};
 
 /// The most sandboxes that one call starts.
 const MAX_BATCH: usize = 1000;
@@ -38,6 +38,10 @@ pub enum RootMsg {
     Reserve(Naming, Reply<Result<(Reservation, Snapshot)>>),
     /// This many new sandbox actors, which start in parallel.
     Start(Box<Plan>, usize, Reply<Result<Batch>>),
+    Workspaces(Reply<Vec<Workspace>>),
+    /// A new workspace actor, which holds its name while its first sandbox starts.
+    Found(Box<offshoot_store::Workspace>, Reply<Result<Workspace>>),
+    Services(Reply<Arc<Services>>),
     /// A link from the pool.
     Link(Reply<Result<HeldLink>>),
 }
@@ -56,6 +60,20 @@ impl Root {
 
     pub async fn reserve(&self, naming: Naming) -> Result<(Reservation, Snapshot)> {
         self.ask(|reply| RootMsg::Reserve(naming, reply)).await?
+    }
+
+    pub async fn snapshot(&self, tag: &Tag) -> Result<Snapshot> {
+        let found = self.ask(|reply| RootMsg::Snapshot(tag.clone(), reply)).await?;
+        found.ok_or_else(|| Error::SnapshotNotFound(tag.clone()))
+    }
+
+    /// Runs slow work on the store, outside any actor.
+    pub async fn with_store<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Store) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let services = self.ask(RootMsg::Services).await?;
+        mail::blocking(move || work(&services.store)).await
     }
 
     /// Starts all of them or none.
@@ -92,10 +110,18 @@ impl Nursery {
 
 pub struct RootActor;
 
+pub struct Seed {
+    pub services: Arc<Services>,
+    pub allowed: Arc<Allowed>,
+    pub snapshots: Vec<Listed>,
+    pub workspaces: Vec<ListedWorkspace>,
+}
+
 pub struct Registry {
     nursery: Nursery,
     snapshots: BTreeMap<Tag, Snapshot>,
     sandboxes: BTreeMap<SandboxId, Sandbox>,
+    workspaces: BTreeMap<Tag, Workspace>,
     ids: HashMap<ActorId, SandboxId>,
     links: Pool,
     started: u64,
@@ -116,6 +142,16 @@ impl Registry {
         Ok((reservation, snapshot))
     }
 
+    fn found(&mut self, record: offshoot_store::Workspace) -> Result<Workspace> {
+        let name = record.name.clone();
+        if self.workspaces.get(&name).is_some_and(Workspace::holds_name) {
+            return Err(Error::WorkspaceExists(name));
+        }
+        let workspace = Workspace::start(&self.nursery, name.clone(), Ok(record))?;
+        self.workspaces.insert(name, workspace.clone());
+        Ok(workspace)
+    }
+
     fn start(&mut self, plan: Plan, count: usize) -> Result<Batch> {
         let mut batch = Batch::new(plan);
         for _ in 0..count {
@@ -133,6 +169,7 @@ impl Registry {
             Some(id) => drop(self.sandboxes.remove(&id)),
             None => {
                 self.snapshots.retain(|_, snapshot| snapshot.actor_id() != actor);
+                self.workspaces.retain(|_, workspace| workspace.actor_id() != actor);
                 self.links.replace(actor, &self.nursery);
             }
         }
@@ -142,23 +179,28 @@ impl Registry {
 impl Actor for RootActor {
     type Msg = RootMsg;
     type State = Registry;
-    type Arguments = (Arc<Services>, Arc<Allowed>, Vec<Listed>);
+    type Arguments = Seed;
 
     async fn pre_start(
         &self,
         myself: ActorRef<RootMsg>,
-        (services, allowed, listed): Self::Arguments,
+        Seed { services, allowed, snapshots, workspaces }: Seed,
     ) -> Result<Registry, ActorProcessingErr> {
         let nursery = Nursery { root: Root { actor: myself, allowed }, services };
         let stored =
             |(tag, found): Listed| Ok((tag.clone(), Snapshot::stored(&nursery, tag, found)?));
-        let snapshots = listed.into_iter().map(stored).collect::<Result<_>>()?;
+        let snapshots = snapshots.into_iter().map(stored).collect::<Result<_>>()?;
+        let stored = |(name, found): ListedWorkspace| {
+            Ok((name.clone(), Workspace::start(&nursery, name, found)?))
+        };
+        let workspaces = workspaces.into_iter().map(stored).collect::<Result<_>>()?;
         let mut links = Pool::default();
         links.fill(&nursery)?;
         Ok(Registry {
             nursery,
             snapshots,
             sandboxes: BTreeMap::new(),
+            workspaces,
             ids: HashMap::new(),
             links,
             started: 0,
@@ -189,6 +231,12 @@ impl Actor for RootActor {
             }
             RootMsg::Reserve(naming, reply) => drop(reply.send(registry.reserve(naming))),
             RootMsg::Start(plan, count, reply) => drop(reply.send(registry.start(*plan, count))),
+            RootMsg::Workspaces(reply) => {
+                let listed = registry.workspaces.values().filter(|workspace| workspace.is_listed());
+                let _ = reply.send(listed.cloned().collect());
+            }
+            RootMsg::Found(record, reply) => drop(reply.send(registry.found(*record))),
+            RootMsg::Services(reply) => drop(reply.send(Arc::clone(&registry.nursery.services))),
             RootMsg::Link(reply) => drop(reply.send(registry.links.take(&registry.nursery))),
         }
         Ok(())
@@ -217,6 +265,7 @@ impl Actor for RootActor {
         registry: &mut Registry,
     ) -> Result<(), ActorProcessingErr> {
         join_all(registry.sandboxes.values().map(Sandbox::kill)).await;
+        join_all(registry.workspaces.values().map(Workspace::finish)).await;
         // A BRANCH that was acknowledged is finished. Its twin does not need the source.
         join_all(registry.snapshots.values().map(Snapshot::finish)).await;
         registry.nursery.services.spawner.stop().await;

@@ -2,21 +2,19 @@
 
 use std::sync::Arc;
 
-use offshoot_agent::protocol::{Interpreter, Warm};
+use futures_util::future::join_all;
 use offshoot_folder::Allowed;
-use offshoot_image::{Cache, Image, Role};
+use offshoot_image::Cache;
 use offshoot_store::Store;
 use offshoot_vmm::client::Spawner;
 use ractor::Actor;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::access::{Access, Grant};
 use crate::error::{Result, lift};
 use crate::mail::blocking;
-use crate::root::{Root, RootActor, RootMsg, Services};
-use crate::sandbox::{Blueprint, Origin, Plan};
-use crate::snapshot::Naming;
-use crate::{Config, Error, Recipe, Sandbox, SandboxId, Snapshot, SpawnOptions, Tag};
+use crate::root::{Root, RootActor, RootMsg, Seed, Services};
+
+use crate::{Config, Error, Sandbox, SandboxId, Snapshot, Tag, Workspace};
 
 /// Tests whether this host can run guests, by running guest code. It blocks for a moment.
 pub fn check_kvm() -> Result<()> {
@@ -47,61 +45,33 @@ impl Runtime {
         let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
 
         let dir = config.home.join("store");
-        let (store, listed) = blocking(move || Store::open(&dir).map_err(lift)).await?;
+        let (store, snapshots, workspaces) = blocking(move || {
+            let (store, snapshots) = Store::open(&dir).map_err(lift)?;
+            let workspaces = store.workspaces().map_err(lift)?;
+            Ok((store, snapshots, workspaces))
+        })
+        .await?;
         let allowed = Allowed::new(&config.allowed_paths, &[&config.home, &config.cache]);
         let allowed = Arc::new(allowed.map_err(lift)?);
         let services =
             Services { store, spawner: Arc::new(Spawner::new(offshoot_payload::SPAWNER)) };
-        let started =
-            Actor::spawn(None, RootActor, (Arc::new(services), Arc::clone(&allowed), listed)).await;
+        let seed = Seed {
+            services: Arc::new(services),
+            allowed: Arc::clone(&allowed),
+            snapshots,
+            workspaces,
+        };
+        let started = Actor::spawn(None, RootActor, seed).await;
         let (actor, _) = started.map_err(|_| Error::ShutDown)?;
         Ok(Self(Arc::new(Owner { root: Root { actor, allowed }, cache: Cache::new(config.cache) })))
     }
 
-    /// Builds a recipe's image if the cache lacks it, boots it, and saves the warm guest as `tag`.
-    pub async fn build(&self, recipe: &Recipe, tag: Tag) -> Result<Snapshot> {
-        let Owner { root, cache } = &*self.0;
-        let (reservation, snapshot) = root.reserve(Naming::Awaited(tag)).await?;
-        let (recipe, cache) = (recipe.0.clone(), cache.clone());
-        let prepared = blocking(move || {
-            check_kvm()?;
-            let image =
-                Image::prepare(&recipe, &cache, &|step| tracing::info!("{step}")).map_err(lift)?;
-            let open = |path: &std::path::Path| {
-                std::fs::File::open(path).map_err(|error| {
-                    Error::Build(format!("cannot open {}: {error}", path.display()))
-                })
-            };
-            let blueprint = Blueprint {
-                kernel: open(&image.kernel.elf())?,
-                initramfs: image
-                    .kernel
-                    .initramfs(Role::Guest, &[("init", offshoot_payload::AGENT)])
-                    .map_err(lift)?,
-                root: open(&image.root)?,
-                vcpus: recipe.vcpus(),
-                memory_mib: recipe.memory_mib(),
-            };
-            let interpreter = recipe
-                .interpreter()
-                .map(|(language, code)| Interpreter { language, warm_up: code.into() });
-            Ok((
-                blueprint,
-                Warm { env: image.env, interpreter, cwd: image.workdir, user: image.user },
-            ))
-        });
-        let (blueprint, warm) = prepared.await?;
-        let grant = Grant::open(Access::default(), &root.allowed, None).await?;
-        let plan = Plan::new(Origin::Image(Arc::new(blueprint)), SpawnOptions::default(), grant);
-        let booted = root.start_sandboxes(plan, 1).await?;
-        let saved = async {
-            booted.first().warm(warm).await?;
-            booted.first().capture_into(reservation);
-            snapshot.ready().await
-        };
-        let saved = saved.await;
-        booted.discard().await;
-        saved.map(|()| snapshot)
+    pub(crate) fn root(&self) -> &Root {
+        &self.0.root
+    }
+
+    pub(crate) fn cache(&self) -> &Cache {
+        &self.0.cache
     }
 
     /// All snapshots, in the order of their tags.
@@ -111,8 +81,7 @@ impl Runtime {
 
     /// The snapshot that has this tag.
     pub async fn snapshot(&self, tag: &Tag) -> Result<Snapshot> {
-        let found = self.0.root.ask(|reply| RootMsg::Snapshot(tag.clone(), reply)).await?;
-        found.ok_or_else(|| Error::SnapshotNotFound(tag.clone()))
+        self.0.root.snapshot(tag).await
     }
 
     /// All sandboxes, in the order of their ids. Those that have failed are here until killed.
@@ -126,8 +95,10 @@ impl Runtime {
         found.ok_or_else(|| Error::SandboxNotFound(id.clone()))
     }
 
-    /// Ends every sandbox, finishes the snapshots that are being written, and frees the home.
+    /// Suspends the workspaces that run, ends every sandbox, finishes the snapshots that are being
+    /// written, and frees the home.
     pub async fn shutdown(&self) {
+        join_all(self.workspaces().await.unwrap_or_default().iter().map(Workspace::rest)).await;
         self.0.root.actor.stop(None);
         let _ = self.0.root.actor.wait(None).await;
     }

@@ -1,4 +1,4 @@
-//! `build`.
+//! `build` and `from-image`.
 
 use std::path::Path;
 use std::time::Instant;
@@ -9,40 +9,98 @@ use offshoot_api::client::Client;
 use offshoot_api::types::{Accel, BuildRequest, Snapshot};
 use offshoot_image::{Cache, Image, Recipe};
 
-use crate::args::Build;
+use crate::args::{Build, FromImage, Shape};
 use crate::connect::Daemon;
 use crate::home;
-use crate::print::{Printer, time};
+use crate::print::{Printer, lines, time};
 use crate::progress::Progress;
 
+/// What a snapshot is built from.
+pub struct Source {
+    recipe: Recipe,
+    /// Whether it gets an interpreter if its image turns out to have Python.
+    takes_python: bool,
+}
+
+impl Source {
+    pub fn recipe(name: &Path) -> Result<Self> {
+        Ok(Self { recipe: Recipe::find(name)?, takes_python: false })
+    }
+
+    pub fn image(source: String, shape: Shape) -> Result<Self> {
+        let Shape { extra: packages, disk_mib, memory_mib, vcpus, kernel, .. } = shape;
+        if kernel.is_some() {
+            eprintln!(
+                "warning: an image boots on Debian's kernel; for your own, see `offshoot snapshot`"
+            );
+        }
+        let image = offshoot_image::FromImage { source, packages, disk_mib, memory_mib, vcpus };
+        Ok(Self { recipe: Recipe::from_image(&image)?, takes_python: true })
+    }
+
+    fn prepare(&self, config: &Config) -> Result<Image> {
+        let (cache, progress) = (Cache::new(config.cache.clone()), Progress::default());
+        Ok(Image::prepare(&self.recipe, &cache, &|step| progress.begin(step))?)
+    }
+
+    pub fn build(
+        self,
+        config: &Config,
+        client: &Client,
+        tag: &str,
+        force: bool,
+    ) -> Result<Snapshot> {
+        // A daemon can prepare an image itself, but it cannot see the recipe's folder, and in the
+        // emulated host it has no network. For one that shares this cache, it is done here.
+        let image = shares_cache(config, client)?.then(|| self.prepare(config)).transpose()?;
+        let python = self.takes_python && image.as_ref().is_some_and(|image| image.has_python);
+        let recipe = if python { self.recipe.with_python() } else { self.recipe };
+        let (recipe, image) = (recipe.text().into(), image.map(|image| image.id));
+        let _progress = Progress::starting("Booting and warming the guest");
+        Ok(client.build(&BuildRequest { tag: tag.into(), recipe, image, force })?)
+    }
+
+    /// Without a tag, it is only prepared.
+    fn run(
+        self,
+        config: &Config,
+        daemon: &Daemon,
+        tag: Option<Tag>,
+        force: bool,
+        out: Printer,
+    ) -> Result<()> {
+        let Some(tag) = tag else {
+            let id = self.prepare(config)?.id;
+            return out.result(&serde_json::json!({ "image": id }), || lines([&id]));
+        };
+        let (client, started) = (daemon.connect()?, Instant::now());
+        if !force {
+            check_free(&client, &tag)?;
+        }
+        let snapshot = self.build(config, &client, tag.as_str(), force)?;
+        out.result(&snapshot, || format!("Built {tag} in {}\n", time(started.elapsed())))
+    }
+}
+
 pub fn run(config: &Config, daemon: &Daemon, args: Build, out: Printer) -> Result<()> {
-    let recipe = Recipe::find(&args.recipe)?;
-    if args.prepare {
-        return prepare(config, &recipe);
-    }
-    let tag = args.tag.map_or_else(|| default_tag(&args.recipe), Ok)?;
-    let (client, started) = (daemon.connect()?, Instant::now());
-    // The daemon checks this too, but only after minutes of fetching would have been spent here.
+    let source = Source::recipe(&args.recipe)?;
+    let tag = (!args.prepare).then(|| args.tag.map_or_else(|| default_tag(&args.recipe), Ok));
+    source.run(config, daemon, tag.transpose()?, args.force, out)
+}
+
+pub fn from_image(config: &Config, daemon: &Daemon, args: FromImage, out: Printer) -> Result<()> {
+    Source::image(args.image, args.shape)?.run(config, daemon, args.tag, args.force, out)
+}
+
+pub fn shares_cache(config: &Config, client: &Client) -> Result<bool> {
+    Ok(client.version()?.accel == Some(Accel::Emulated) || home::holder(&config.home).is_some())
+}
+
+/// The daemon checks this too, but only after minutes of work would have been spent here.
+pub fn check_free(client: &Client, tag: &Tag) -> Result<()> {
     if client.snapshots()?.iter().any(|other| other.tag == tag.as_str() && other.bootable) {
-        bail!(Error::TagExists(tag));
+        bail!("{}, or give --force", Error::TagExists(tag.clone()));
     }
-    let snapshot = build(config, &client, &recipe, tag.as_str())?;
-    out.result(&snapshot, || format!("Built {tag} in {}\n", time(started.elapsed())))
-}
-
-pub fn build(config: &Config, client: &Client, recipe: &Recipe, tag: &str) -> Result<Snapshot> {
-    // A daemon can prepare an image itself, unless it is in the emulated host, which has no network.
-    // For one that shares this cache, doing it here lets the user follow it.
-    if client.version()?.accel == Some(Accel::Emulated) || home::holder(&config.home).is_some() {
-        prepare(config, recipe)?;
-    }
-    let _progress = Progress::starting("Booting and warming the guest");
-    Ok(client.build(&BuildRequest { tag: tag.into(), recipe: recipe.text().into() })?)
-}
-
-fn prepare(config: &Config, recipe: &Recipe) -> Result<()> {
-    let progress = Progress::default();
-    Image::prepare(recipe, &Cache::new(config.cache.clone()), &|step| progress.begin(step))?;
     Ok(())
 }
 

@@ -2,9 +2,8 @@
 
 use std::ffi::OsStr;
 use std::fs;
-use std::io::{self, Read};
+
 use std::path::Path;
-use std::thread::JoinHandle;
 
 use anyhow::{Context, Result, bail, ensure};
 use offshoot_agent::tree::{self, Destination};
@@ -14,6 +13,7 @@ use offshoot_api::types::FileKind;
 use crate::args::{Cp, Target};
 use crate::connect::Daemon;
 use crate::print::Printer;
+use crate::produced::Produced;
 use crate::work::find;
 
 pub fn run(daemon: &Daemon, args: &Cp, out: Printer) -> Result<()> {
@@ -85,36 +85,4 @@ fn copy_in(client: &Client, id: &str, from: &str, to: &str) -> Result<String> {
     let sent = client.write_tar(id, &dir.to_string_lossy(), &mut archive);
     archive.check()?;
     Ok(Path::new(&sent?.path).join(name).display().to_string())
-}
-
-/// What a thread writes. If that fails, so does the read at the end.
-pub struct Produced {
-    pipe: io::PipeReader,
-    writer: Option<JoinHandle<io::Result<()>>>,
-    failure: Option<io::Error>,
-}
-
-impl Produced {
-    pub fn by(
-        write: impl FnOnce(io::PipeWriter) -> io::Result<()> + Send + 'static,
-    ) -> io::Result<Self> {
-        let (pipe, input) = io::pipe()?;
-        Ok(Self { pipe, writer: Some(std::thread::spawn(|| write(input))), failure: None })
-    }
-
-    /// The writer's own error, if a read has met it.
-    pub fn check(self) -> io::Result<()> {
-        self.failure.map_or(Ok(()), Err)
-    }
-}
-
-impl Read for Produced {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let len = self.pipe.read(buffer)?;
-        if let Some(writer) = self.writer.take_if(|_| len == 0) {
-            self.failure =
-                writer.join().unwrap_or_else(|_| Err(io::Error::other("its writer crashed"))).err();
-        }
-        self.failure.as_ref().map_or(Ok(len), |error| Err(io::Error::other(error.to_string())))
-    }
 }

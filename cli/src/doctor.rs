@@ -66,6 +66,9 @@ pub fn run(config: &Config, daemon: &Daemon, out: Printer) -> Result<ExitCode> {
             .into_iter()
             .map(|lack| Check::lacking("images", Status::Fail, lack.problem, lack.fix)),
     );
+    let steps = offshoot_image::step_network_lack();
+    checks
+        .extend(steps.map(|lack| Check::lacking("recipes", Status::Warn, lack.problem, lack.fix)));
     checks.push(folder("home", &config.home, "OFFSHOOT_HOME"));
     checks.push(folder("cache", &config.cache, "XDG_CACHE_HOME"));
     checks.extend([descriptors(), reach(daemon)]);

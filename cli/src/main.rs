@@ -1,6 +1,7 @@
 //! The `offshoot` command.
 
 mod args;
+mod boot;
 mod build;
 mod connect;
 mod copy;
@@ -8,20 +9,26 @@ mod doctor;
 mod forward;
 mod home;
 mod interrupt;
+mod lineage;
+mod moving;
 mod print;
+mod produced;
 mod progress;
 mod quickstart;
+mod run;
 mod sandboxes;
 mod serve;
 mod snapshots;
 mod stream;
 mod work;
+mod workspaces;
 
 use std::io;
 use std::process::ExitCode;
 
 use clap::Parser;
 use offshoot::Config;
+use offshoot_pack::Remote;
 
 use crate::args::{Cli, Verb};
 use crate::connect::Daemon;
@@ -54,12 +61,29 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
         Verb::Exec(args) => return work::exec(&daemon, args, out),
         Verb::Eval(args) => return work::eval(&daemon, args, out),
         Verb::Shell(args) => return work::shell(&daemon, args),
+        Verb::Run(args) => return run::run(&config, &daemon, args),
         Verb::Cp(args) => copy::run(&daemon, &args, out),
         Verb::PortForward(args) => forward::run(&daemon, &args, out),
         Verb::Rollback { id, tag } => sandboxes::rollback(&daemon, &id, &tag, out),
         Verb::Stop => home::stop(&config.home),
         Verb::Quickstart { n } => quickstart::run(&config, &daemon, n.into(), out),
         Verb::Build(args) => build::run(&config, &daemon, args, out),
+        Verb::FromImage(args) => build::from_image(&config, &daemon, args, out),
+        Verb::Snapshot(args) => boot::run(&config, &daemon, args, out),
+        Verb::SnapshotDiff(args) => run::diff(&daemon, args, out),
+        Verb::SnapshotInfo { tag } => lineage::info(&daemon, &tag, out),
+        Verb::SnapshotCompact { from, to } => lineage::compact(&daemon, &from, &to, out),
+        Verb::Tree => lineage::tree(&daemon, out),
+        Verb::Pack { snapshot, output } => {
+            let file = output.unwrap_or_else(|| format!("{}.pack", snapshot.tag).into());
+            moving::push(&daemon, snapshot, &Remote::file(file), out)
+        }
+        Verb::Push(args) => moving::push(&daemon, args.snapshot, &args.destination, out),
+        Verb::Unpack { file, snapshot } => {
+            moving::pull(&daemon, &Remote::file(file), snapshot, out)
+        }
+        Verb::Pull { source, snapshot } => moving::pull(&daemon, &source, snapshot, out),
+        Verb::Workspace(verb) => workspaces::run(&daemon, verb, out),
         Verb::Images => snapshots::list(&daemon, out),
         Verb::Branch(args) => snapshots::branch(&daemon, args, out),
         Verb::Rmi(args) => snapshots::delete(&daemon, args, out),

@@ -8,7 +8,6 @@ use offshoot_api::client::Client;
 use offshoot_api::types::{
     Accel, BranchRequest, DeleteQuery, Sandbox, SpawnRequest, default_timeout_secs,
 };
-use offshoot_image::Recipe;
 
 use crate::connect::Daemon;
 use crate::interrupt::OnInterrupt;
@@ -38,7 +37,7 @@ pub fn run(config: &Config, daemon: &Daemon, count: usize, out: Printer) -> Resu
     let _stop = ours.map(|home| OnInterrupt::new(move || drop(home::stop(&home))));
     if !client.snapshots()?.iter().any(|snapshot| snapshot.tag == TAG) {
         let started = Instant::now();
-        build::build(config, &client, &Recipe::find("python-numpy".as_ref())?, TAG)?;
+        build::Source::recipe("python-numpy".as_ref())?.build(config, &client, TAG, false)?;
         out.say(format_args!("Built the snapshot {TAG} in {}", time(started.elapsed())))?;
     }
 

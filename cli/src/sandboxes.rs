@@ -7,7 +7,7 @@ use offshoot::Tag;
 use offshoot_api::client::ClientError;
 use offshoot_api::types::{Network, SpawnRequest};
 
-use crate::args::{Children, Kill};
+use crate::args::{Children, Kill, Settings};
 use crate::connect::Daemon;
 use crate::print::{Printer, age, lines, table, time};
 use crate::progress::Progress;
@@ -23,17 +23,7 @@ pub fn start(
     children: Children,
     out: Printer,
 ) -> Result<()> {
-    let allow = Some(children.allow).filter(|entries| !entries.is_empty());
-    let request = SpawnRequest {
-        network: Some(Network { egress: children.egress, allow, error: None }),
-        mounts: Some(children.mount).filter(|mounts| children.no_mounts || !mounts.is_empty()),
-        env: Some(children.env.into_iter().collect()),
-        labels: Some(children.label.into_iter().collect()),
-        ttl_secs: children.ttl_secs,
-        reseed: Some(!children.no_reseed),
-        memory_limit_mib: children.memory_limit_mib,
-        ..SpawnRequest::new(tag.as_ref().map(Tag::as_str), children.n)
-    };
+    let request = SpawnRequest { n: children.n, ..request(tag.as_ref(), children.settings) };
     let (client, asked) = (daemon.connect()?, Instant::now());
     let progress = (children.n >= MANY)
         .then(|| Progress::starting(&format!("Starting {} sandboxes", children.n)));
@@ -41,6 +31,21 @@ pub fn start(
     drop(progress);
     eprintln!("Started {} in {}", started.len(), time(asked.elapsed()));
     out.result(&started, || lines(started.iter().map(|sandbox| &sandbox.id)))
+}
+
+/// For one sandbox.
+pub fn request(tag: Option<&Tag>, settings: Settings) -> SpawnRequest {
+    let allow = Some(settings.allow).filter(|entries| !entries.is_empty());
+    SpawnRequest {
+        network: Some(Network { egress: settings.egress, allow, error: None }),
+        mounts: Some(settings.mount).filter(|mounts| settings.no_mounts || !mounts.is_empty()),
+        env: Some(settings.env.into_iter().collect()),
+        labels: Some(settings.label.into_iter().collect()),
+        ttl_secs: settings.ttl_secs,
+        reseed: Some(!settings.no_reseed),
+        memory_limit_mib: settings.memory_limit_mib,
+        ..SpawnRequest::new(tag.map(Tag::as_str), 1)
+    }
 }
 
 pub fn rollback(daemon: &Daemon, id: &str, tag: &Tag, out: Printer) -> Result<()> {

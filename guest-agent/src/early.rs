@@ -66,7 +66,9 @@ pub fn switch_root() -> io::Result<()> {
     mount("proc", "/proc", "proc", plain, c"")?;
     mount("sysfs", "/sys", "sysfs", plain, c"")?;
     // Without favordynmods, each move of a process into a cgroup waits for an RCU grace period.
-    mount("cgroup2", "/sys/fs/cgroup", "cgroup2", plain, c"favordynmods")?;
+    // Kernels before 6.0 do not know the option.
+    let cgroups = |options| mount("cgroup2", "/sys/fs/cgroup", "cgroup2", plain, options);
+    cgroups(c"favordynmods").or_else(|_| cgroups(c""))?;
     mount("run", "/run", "tmpfs", plain, c"mode=755")?;
     symlink("/proc/self/fd", "/dev/fd")?;
     for (fd, name) in ["stdin", "stdout", "stderr"].iter().enumerate() {

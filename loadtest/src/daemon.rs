@@ -27,7 +27,7 @@ pub fn move_to_a_host_with_kvm(offshoot: &Path) -> Result<()> {
     if doctor["checks"].as_array().into_iter().flatten().any(is_usable_kvm) {
         return Ok(());
     }
-    succeed(Command::new(offshoot).args(["build", "--prepare", RECIPE]))?;
+    succeed(Command::new(offshoot).args(["build", "--prepare", RECIPE]).stdout(Stdio::null()))?;
     let (this, offshoot) = (env::current_exe()?, offshoot.canonicalize()?);
     let mut emulate = Command::new(&offshoot);
     emulate.arg("emulate").env("TMPDIR", "/tmp");

@@ -16,6 +16,7 @@ use offshoot_vmm::client::{Twin, Vmm};
 use offshoot_vmm::protocol::Captured;
 
 use super::guest::{GuestMsg, GuestRef, Setting};
+use super::merge::{Merges, Merging};
 use super::mounts::Mounts;
 use crate::error::{Result, lift};
 use crate::mail::{OwnedTask, blocking, unix_seconds};
@@ -38,6 +39,9 @@ pub struct Lineage {
     parent: Option<Tag>,
     step: Step,
     queue: VecDeque<Reservation>,
+    merging: Option<Merging>,
+    /// Waits until no BRANCH builds on the layers that it replaces.
+    merged: Option<Merges>,
 }
 
 /// The guest that is branched.
@@ -100,7 +104,18 @@ impl Lineage {
         parent: Option<Tag>,
     ) -> Self {
         let (first_memory, step, queue) = (memory.clone(), Step::Idle, VecDeque::new());
-        Self { memory, first_memory, disk, private_disk, vcpus, parent, step, queue }
+        Self {
+            memory,
+            first_memory,
+            disk,
+            private_disk,
+            vcpus,
+            parent,
+            step,
+            queue,
+            merging: None,
+            merged: None,
+        }
     }
 
     pub fn enqueue(&mut self, reservation: Reservation) {
@@ -112,6 +127,17 @@ impl Lineage {
 
     /// Starts the next BRANCH, unless one is running.
     pub async fn advance(&mut self, source: &Source<'_>) {
+        if let Some(Merges { memory, disk }) =
+            self.merged.take_if(|_| matches!(self.step, Step::Idle))
+        {
+            self.merging = None;
+            if let Some(memory) = memory.and_then(|merged| self.memory.with_merged(&merged)) {
+                self.memory = memory;
+            }
+            if let Some(disk) = disk.and_then(|merged| self.disk.with_merged(&merged)) {
+                self.rebase(source.vmm, disk);
+            }
+        }
         while matches!(self.step, Step::Idle)
             && let Some(reservation) = self.queue.pop_front()
         {
@@ -211,12 +237,25 @@ impl Lineage {
     }
 
     /// The new layer is whole, and is part of these contents, or could not be written.
-    pub fn settled(&mut self, vmm: &Vmm, contents: Option<Contents>) {
+    pub fn settled(&mut self, source: &Source<'_>, contents: Option<Contents>) {
         let Step::Writing(tag) = std::mem::replace(&mut self.step, Step::Idle) else { return };
         let Some(Contents { memory, disk, .. }) = contents else { return };
         self.memory = memory;
         self.parent = tag.or(self.parent.take());
-        // If the disk's layers were merged, the VMM can let go of the old ones.
+        self.rebase(source.vmm, disk);
+        let services = &source.setting.nursery.services;
+        self.merging = self
+            .merging
+            .take()
+            .or_else(|| Merging::start(services, &self.memory, &self.disk, source.address));
+    }
+
+    pub fn merged(&mut self, merges: Merges) {
+        self.merged = Some(merges);
+    }
+
+    /// If the disk's layers were merged, the VMM can let go of the old ones.
+    fn rebase(&mut self, vmm: &Vmm, disk: Stack) {
         if disk.depth() < self.disk.depth()
             && let Ok(view) = disk.view()
         {

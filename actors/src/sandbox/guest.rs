@@ -15,12 +15,13 @@ use tokio::sync::watch;
 use super::actor::{SandboxMsg, Standing};
 use super::branch::{Lineage, Source};
 use super::channel::Channel;
+use super::merge::Merges;
 use super::mounts::Mounts;
 use super::start::Ready;
 use crate::Error;
 use crate::access::Grant;
 use crate::error::Result;
-use crate::mail::{OwnedTask, Reply, blocking};
+use crate::mail::{OwnedTask, Reply, discard};
 use crate::root::{Nursery, Root, RootMsg};
 use crate::snapshot::Reservation;
 
@@ -35,6 +36,7 @@ pub enum GuestMsg {
     /// From the guest's own tasks.
     Vmm(Event),
     PauseOverdue,
+    Merged(Merges),
     Linked(Result<OwnedFd, String>),
     LinkEnded,
 }
@@ -104,7 +106,10 @@ impl Guest {
             GuestMsg::Vmm(Event::Captured(captured)) => {
                 lineage.captured(&Source { address, vmm, mounts, setting }, captured);
             }
-            GuestMsg::Settled(contents) => lineage.settled(vmm, contents),
+            GuestMsg::Settled(contents) => {
+                lineage.settled(&Source { address, vmm, mounts, setting }, contents)
+            }
+            GuestMsg::Merged(merges) => lineage.merged(merges),
             GuestMsg::Branched(reply) => {
                 setting.standing.send_modify(|now| now.info.branch_count += 1);
                 let _ = reply.send(());
@@ -139,12 +144,7 @@ impl Guest {
     pub async fn end(mut self: Box<Self>, why: &Error) {
         self.lineage.abandon(why);
         self.vmm.kill().await;
-        // This may delete large files.
-        let deleted = blocking(move || {
-            drop(self);
-            Ok(())
-        });
-        let _ = deleted.await;
+        discard(self).await;
     }
 }
 

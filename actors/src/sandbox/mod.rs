@@ -9,10 +9,12 @@ mod channel;
 mod files;
 mod guest;
 mod info;
+mod merge;
 mod mounts;
 mod options;
 mod process;
 mod results;
+mod services;
 mod start;
 mod tunnel;
 mod warm;
@@ -21,6 +23,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::time::{Duration, SystemTime};
 
 use offshoot_agent::protocol::{Eval, Language, Reply, Request};
+use offshoot_store::{Contents, Record};
 use ractor::{ActorId, ActorRef};
 use tokio::sync::watch;
 
@@ -38,6 +41,7 @@ pub use self::process::{Exit, Process, ProcessControl, ProcessEvent, ProcessInpu
 pub use self::results::{Evaluation, Output, Pong};
 pub(crate) use self::start::{Origin, Plan};
 pub use self::tunnel::Tunnel;
+pub(crate) use self::warm::Warming;
 use crate::access::Grant;
 use crate::error::Result;
 use crate::mail::{ask, unix_seconds};
@@ -165,23 +169,11 @@ impl Sandbox {
 
     /// Like [`Self::fork`], with options.
     pub async fn fork_with(&self, count: usize, options: SpawnOptions) -> Result<Vec<Sandbox>> {
-        /// The children keep the layers. The actor goes with this call, however that ends.
-        struct Unnamed(Snapshot);
-        impl Drop for Unnamed {
-            fn drop(&mut self) {
-                self.0.dismiss();
-            }
-        }
-
         check_spawn(count, &options)?;
         let own = ask(&self.actor, SandboxMsg::Grant).await.ok_or_else(|| self.not_found())?;
         let grant =
             Grant::open(own.access.or_as_in(&options), &self.root.allowed, Some(own)).await?;
-        let (reservation, snapshot) =
-            self.root.reserve(Naming::Unnamed(self.info().snapshot_tag)).await?;
-        let snapshot = Unnamed(snapshot);
-        self.capture_into(reservation);
-        snapshot.0.spawn_when_written(count, options, grant).await
+        self.capture_unnamed().await?.0.spawn_when_written(count, options, grant).await
     }
 
     /// Goes back to a snapshot, with the same id, egress policy, mounts, labels and deadline. Calls in
@@ -201,6 +193,15 @@ impl Sandbox {
     }
 }
 
+/// Its users keep the layers. The actor goes with this, however its call ends.
+struct Unnamed(Snapshot);
+
+impl Drop for Unnamed {
+    fn drop(&mut self) {
+        self.0.dismiss();
+    }
+}
+
 impl Sandbox {
     pub(crate) fn actor_id(&self) -> ActorId {
         self.actor.get_id()
@@ -211,7 +212,21 @@ impl Sandbox {
         standing.claimed && standing.info.status != SandboxStatus::Killed
     }
 
-    pub(crate) fn capture_into(&self, mut reservation: Reservation) {
+    /// Its memory and files as they are now, with no tag.
+    pub(crate) async fn capture(&self) -> Result<(Record, Contents)> {
+        let unnamed = self.capture_unnamed().await?;
+        unnamed.0.ready().await?;
+        unnamed.0.contents().await
+    }
+
+    async fn capture_unnamed(&self) -> Result<Unnamed> {
+        let (reservation, snapshot) =
+            self.root.reserve(Naming::Unnamed(self.info().snapshot_tag)).await?;
+        self.capture_into(reservation);
+        Ok(Unnamed(snapshot))
+    }
+
+    fn capture_into(&self, mut reservation: Reservation) {
         // That is the only way for the message to go unhandled.
         reservation.if_dropped = self.not_found();
         let _ = self.actor.cast(SandboxMsg::Branch(reservation));

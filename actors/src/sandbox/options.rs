@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use offshoot_agent::protocol::{Exec, WindowSize};
+use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
 use crate::{Egress, Error, Mount, Tag};
@@ -17,7 +18,8 @@ const MAX_PAIRS_LEN: usize = 64 << 10;
 const MAX_INPUT: usize = 16 << 20;
 
 /// How new sandboxes start.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(default)]
 #[must_use]
 pub struct SpawnOptions {
     pub(crate) env: BTreeMap<String, String>,

@@ -65,6 +65,10 @@ impl Sandbox {
     /// Starts a command, and returns at once. It has no timeout unless one is set.
     pub async fn start(&self, command: Command) -> Result<Process> {
         let streams = command.terminal.map_or(Streams::Pipes, Streams::Terminal);
+        self.start_with(command, streams).await
+    }
+
+    pub(super) async fn start_with(&self, command: Command, streams: Streams) -> Result<Process> {
         let exec = command.into_request(Duration::MAX, u64::MAX)?;
         let (answer, channel, peer) =
             self.open(&Request::Start(Start { exec, streams }), Duration::ZERO).await?;

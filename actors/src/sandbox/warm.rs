@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use offshoot_agent::protocol::{Request, Warm};
+use offshoot_agent::protocol::{Interpreter, Language, Request, Warm};
+use offshoot_image::{OPTIONAL_NUMPY, Service};
 
 use super::actor::SandboxMsg;
 use super::start::{RESTORE_LIMIT, console_end};
@@ -12,10 +13,18 @@ use crate::{Code, Command, Error, Sandbox};
 
 const WARM_UP_LIMIT: Duration = Duration::from_secs(600);
 
+/// What a new guest is given before it is saved.
+pub struct Warming {
+    pub warm: Warm,
+    pub services: Vec<Service>,
+    /// Whether it gets an interpreter if it turns out to have Python.
+    pub takes_python: bool,
+}
+
 impl Sandbox {
     /// It has its link meanwhile, so warm-up code may use the network.
-    pub(crate) async fn warm(&self, warm: Warm) -> Result<()> {
-        let Err(error) = self.warm_up(warm).await else { return Ok(()) };
+    pub(crate) async fn warm(&self, warming: Warming) -> Result<()> {
+        let Err(error) = self.warm_up(warming).await else { return Ok(()) };
         let why = if let Error::SandboxFailed { reason, .. } = error {
             reason
         } else {
@@ -25,7 +34,19 @@ impl Sandbox {
         Err(Error::Build(format!("cannot warm the image: {why}\n{console}")))
     }
 
-    async fn warm_up(&self, warm: Warm) -> Result<()> {
+    async fn warm_up(&self, Warming { mut warm, services, takes_python }: Warming) -> Result<()> {
+        // Services need the image's settings, and the warm-up may need the services.
+        let mut interpreter = warm.interpreter.take();
+        self.call(Request::Warm(warm), WARM_UP_LIMIT).await?;
+        for service in &services {
+            self.start_service(service).await?;
+        }
+        let python = Command::new(["python3", "-Sc", ""]).timeout(RESTORE_LIMIT);
+        if takes_python && self.exec(python).await?.exit_code == 0 {
+            interpreter =
+                Some(Interpreter { language: Language::Python, warm_up: OPTIONAL_NUMPY.into() });
+        }
+        let warm = Warm { env: Vec::new(), interpreter, cwd: None, user: None };
         self.call(Request::Warm(warm), WARM_UP_LIMIT).await?;
 
         // A rehearsal of what children do first brings the code for it into the shared snapshot.

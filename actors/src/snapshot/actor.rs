@@ -11,24 +11,18 @@
 
 use std::sync::Arc;
 
-use offshoot_agent::frame;
-use offshoot_store::{Contents, Published, StoreError, View};
+use offshoot_store::{Contents, Published, Record, StoreError};
 use ractor::{Actor, ActorProcessingErr, ActorRef};
 use tokio::sync::watch;
 
+use super::lease::{self, Lease};
 use super::write::{self, Capture, Kept};
 use super::{Naming, Presence, SnapshotInfo, SnapshotStatus};
 use crate::Error;
 use crate::access::Access;
 use crate::error::{Result, lift};
-use crate::mail::{Reply, blocking};
+use crate::mail::{Reply, blocking, discard};
 use crate::root::Services;
-use crate::sandbox::Bequest;
-
-/// How many mappings a child's RAM should be made of. Each slows every spawn and every pause.
-const WANTED_MAPPINGS: usize = 2048;
-/// Half of the default `vm.max_map_count`.
-const MAX_MAPPINGS: usize = 32_768;
 
 /// What a snapshot can be asked.
 pub enum SnapshotMsg {
@@ -37,24 +31,17 @@ pub enum SnapshotMsg {
     /// Give up the tag. Running children are not affected.
     Retire(Reply<Result<()>>),
     IsWriting(Reply<bool>),
+    /// Its record and its layers.
+    Kept(Reply<Result<Kept>>),
+    /// Take these as its contents, in place of any that it has. Running children are not affected.
+    Store(Box<Record>, Contents, Reply<Result<()>>),
     /// From the source: its pause is over, and this is what was captured.
     Fill(Box<Capture>),
     /// From the source: nothing was captured.
     Abandon(Error),
     /// From the actor's own tasks.
     Written(Result<Kept>),
-    Opened(Result<Lease>),
-}
-
-pub type Lease = Arc<Leased>;
-
-/// Prepared once, and shared by all children.
-pub struct Leased {
-    pub contents: Contents,
-    pub memory: View,
-    pub disk: View,
-    pub vcpus: u8,
-    pub open_files: Bequest,
+    Opened(Kept, Result<Lease>),
 }
 
 /// What handles can see without asking.
@@ -162,7 +149,9 @@ impl State {
                 let (myself, opened) = (myself.clone(), kept.clone());
                 self.phase = Phase::Opening(kept.clone());
                 tokio::spawn(async move {
-                    drop(myself.cast(SnapshotMsg::Opened(blocking(move || open(&opened)).await)));
+                    let kept = opened.clone();
+                    let lease = blocking(move || lease::open(&opened)).await;
+                    let _ = myself.cast(SnapshotMsg::Opened(kept, lease));
                 });
                 return;
             }
@@ -172,8 +161,10 @@ impl State {
     }
 
     /// After an error the snapshot is cold again, since the cause may be mended or may pass.
-    fn opened(&mut self, lease: Result<Lease>) {
-        let Phase::Opening(kept) = &self.phase else { return };
+    fn opened(&mut self, kept: Kept, lease: Result<Lease>) {
+        if !matches!(&self.phase, Phase::Opening(wanted) if wanted.is(&kept)) {
+            return;
+        }
         let lease = lease.map_err(|error| unbootable(&self.standing.borrow().info, &error));
         self.standing.send_modify(|Standing { info, .. }| {
             info.error = lease.as_ref().err().cloned();
@@ -181,10 +172,39 @@ impl State {
                 if lease.is_ok() { SnapshotStatus::Ready } else { SnapshotStatus::Failed };
         });
         self.phase = match &lease {
-            Ok(lease) => Phase::Warm(kept.clone(), Arc::clone(lease)),
-            Err(_) => Phase::Cold(kept.clone()),
+            Ok(lease) => Phase::Warm(kept, Arc::clone(lease)),
+            Err(_) => Phase::Cold(kept),
         };
         self.waiting.drain(..).for_each(|reply| drop(reply.send(lease.clone())));
+    }
+
+    fn kept(&self) -> Result<Kept> {
+        match &self.phase {
+            Phase::Cold(kept) | Phase::Opening(kept) | Phase::Warm(kept, _) => Ok(kept.clone()),
+            Phase::Failed(error) => Err(error.clone()),
+            _ => Err(Error::StillWriting(self.standing.borrow().info.tag.clone())),
+        }
+    }
+
+    /// The layers are durable already, so this writes only two small files.
+    async fn store(
+        &mut self,
+        myself: &Myself,
+        mut record: Record,
+        contents: Contents,
+    ) -> Result<()> {
+        let (tag, services) = (self.standing.borrow().info.tag.clone(), Arc::clone(&self.services));
+        record.parent.take_if(|parent| *parent == tag);
+        let published =
+            blocking(move || services.store.replace(&tag, record, &contents).map_err(lift)).await?;
+        self.standing.send_modify(|Standing { info, .. }| {
+            info.describe(&published.record, published.memory.pages());
+            info.error = None;
+        });
+        let old = self.kept();
+        self.written(myself, Kept::Published(published.into()));
+        discard(old).await;
+        Ok(())
     }
 
     async fn retire(&mut self, myself: &Myself) -> Result<()> {
@@ -202,36 +222,10 @@ impl State {
                 .await?;
         }
         self.standing.send_modify(|now| now.presence = Presence::Gone);
-        // This may delete large files.
-        let layers = std::mem::replace(&mut self.phase, gone);
-        let deleted = blocking(move || {
-            drop(layers);
-            Ok(())
-        });
         myself.stop(None);
-        deleted.await
+        discard(std::mem::replace(&mut self.phase, gone)).await;
+        Ok(())
     }
-}
-
-fn open(kept: &Kept) -> Result<Lease> {
-    let record = kept.record();
-    if record.agent_protocol > frame::VERSION {
-        let version = record.agent_protocol;
-        return Err(Error::Storage(format!(
-            "its agent speaks protocol {version}; upgrade Offshoot"
-        )));
-    }
-    let contents = kept.contents()?;
-    let memory = contents.memory.view().map_err(lift)?.coarsened(WANTED_MAPPINGS, MAX_MAPPINGS);
-    let memory =
-        memory.map_err(|error| Error::Storage(format!("cannot merge its pages: {error}")))?;
-    Ok(Arc::new(Leased {
-        memory,
-        disk: contents.disk.view().map_err(lift)?,
-        contents,
-        vcpus: record.vcpus,
-        open_files: kept.open_files(),
-    }))
 }
 
 fn unbootable(info: &SnapshotInfo, cause: &Error) -> Error {
@@ -269,7 +263,11 @@ impl Actor for SnapshotActor {
             SnapshotMsg::Abandon(error) | SnapshotMsg::Written(Err(error)) => {
                 state.fail(&myself, error)
             }
-            SnapshotMsg::Opened(lease) => state.opened(lease),
+            SnapshotMsg::Opened(kept, lease) => state.opened(kept, lease),
+            SnapshotMsg::Kept(reply) => drop(reply.send(state.kept())),
+            SnapshotMsg::Store(record, contents, reply) => {
+                drop(reply.send(state.store(&myself, *record, contents).await))
+            }
         }
         Ok(())
     }

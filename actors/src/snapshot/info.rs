@@ -39,7 +39,7 @@ pub struct SnapshotInfo {
     pub parent: Option<Tag>,
     /// Whether its parent was named with [`BranchOptions::parent`](crate::BranchOptions::parent).
     pub chained: bool,
-    /// Its source, if it comes from a BRANCH.
+    /// Its source, if it comes from a BRANCH, or `compact:TAG` if it is a compacted copy.
     pub branched_from: Option<SandboxId>,
     /// How long the guest stood still.
     pub pause: Option<Duration>,
@@ -47,6 +47,8 @@ pub struct SnapshotInfo {
     pub diff_time: Option<Duration>,
     /// How much changed RAM was written.
     pub diff_bytes: Option<u64>,
+    /// The words that it was packed with, or what it is for.
+    pub description: Option<String>,
 }
 
 impl SnapshotInfo {
@@ -65,7 +67,13 @@ impl SnapshotInfo {
             pause: None,
             diff_time: None,
             diff_bytes: None,
+            description: None,
         }
+    }
+
+    /// Whether `other` is the snapshot that it calls its parent, and not a later holder of the tag.
+    pub(super) fn names(&self, other: &Self) -> bool {
+        self.parent.as_ref() == Some(&other.tag) && self.created_at >= other.created_at
     }
 
     pub(super) fn describe(&mut self, record: &Record, memory_pages: u64) {
@@ -76,5 +84,6 @@ impl SnapshotInfo {
         self.pause = record.pause_us.map(Duration::from_micros);
         self.diff_time = record.diff_us.map(Duration::from_micros);
         self.diff_bytes = record.diff_bytes;
+        self.description = record.description.clone();
     }
 }

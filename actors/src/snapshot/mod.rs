@@ -1,21 +1,29 @@
 //! Snapshots: the handle here, and the actor behind it.
 
 mod actor;
+mod destination;
+mod family;
 mod info;
+mod lease;
+mod pack;
 mod write;
 
-use offshoot_store::{Published, StoreError};
+use offshoot_store::{Contents, Published, Record, StoreError};
 use ractor::{ActorId, ActorRef};
 use tokio::sync::watch;
 
-pub(crate) use self::actor::Lease;
 use self::actor::{Seed, SnapshotActor, SnapshotMsg, Standing};
+pub(crate) use self::destination::Destination;
+pub use self::family::{Dependents, SnapshotDetails};
 pub use self::info::{SnapshotInfo, SnapshotStatus};
+pub(crate) use self::lease::Lease;
+pub use self::pack::{Pack, UnpackOptions};
+use self::write::Kept;
 pub(crate) use self::write::{Capture, Reservation};
 use crate::access::Grant;
 use crate::error::Result;
-use crate::mail::ask;
-use crate::root::{Nursery, Root, RootMsg, check_spawn};
+use crate::mail::{ask, blocking};
+use crate::root::{Nursery, Root, check_spawn};
 use crate::sandbox::{Origin, Plan};
 use crate::{Error, Sandbox, SpawnOptions, Tag};
 
@@ -47,19 +55,6 @@ pub(crate) enum Presence {
     /// It is listed as failed, and its tag is free.
     Tombstone,
     Gone,
-}
-
-/// What deleting a snapshot does to those that name it as their parent.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Dependents {
-    /// If there are any, nothing is deleted.
-    #[default]
-    Refuse,
-    /// They are deleted too.
-    Cascade,
-    /// They stay, and go on working.
-    Keep,
 }
 
 /// A saved guest, from which children start. Dropping the handle leaves the snapshot.
@@ -99,40 +94,6 @@ impl Snapshot {
         let access = self.standing.borrow().access.or_as_in(&options);
         let grant = Grant::open(access, &self.root.allowed, None).await?;
         self.spawn_when_written(count, options, grant).await
-    }
-
-    /// Gives up the tag. Running children and other snapshots keep the layers that they need.
-    pub async fn delete(&self) -> Result<()> {
-        self.delete_with(Dependents::default()).await
-    }
-
-    /// Like [`Self::delete`], with a choice about the snapshots that name this one as their parent.
-    pub async fn delete_with(&self, dependents: Dependents) -> Result<()> {
-        let mut others = self.root.ask(RootMsg::Snapshots).await?;
-        others.retain(|other| other.tag() != self.tag());
-        let mut family = vec![self.clone()];
-        let mut next = 0;
-        while dependents != Dependents::Keep && next < family.len() {
-            let parent = family[next].info();
-            family.extend(others.extract_if(.., |other| {
-                let other = other.info();
-                // One that is older named an earlier holder of the tag.
-                other.chained
-                    && other.parent.as_ref() == Some(&parent.tag)
-                    && other.created_at >= parent.created_at
-            }));
-            if dependents == Dependents::Refuse && family.len() > 1 {
-                let dependents = family[1..].iter().map(Self::tag).collect();
-                return Err(Error::HasDependents { tag: parent.tag, dependents });
-            }
-            next += 1;
-        }
-        for snapshot in family.iter().rev() {
-            ask(&snapshot.actor, SnapshotMsg::Retire)
-                .await
-                .ok_or_else(|| snapshot.not_found())??;
-        }
-        Ok(())
     }
 }
 
@@ -211,6 +172,16 @@ impl Snapshot {
     pub(crate) async fn lease(&self) -> Result<Lease> {
         let leased = ask(&self.actor, SnapshotMsg::Lease).await;
         leased.ok_or_else(|| self.info().error.unwrap_or_else(|| self.not_found()))?
+    }
+
+    async fn kept(&self) -> Result<Kept> {
+        let kept = ask(&self.actor, SnapshotMsg::Kept).await;
+        kept.ok_or_else(|| self.info().error.unwrap_or_else(|| self.not_found()))?
+    }
+
+    pub(crate) async fn contents(&self) -> Result<(Record, Contents)> {
+        let kept = self.kept().await?;
+        blocking(move || Ok((kept.record().clone(), kept.contents()?))).await
     }
 
     /// Ends an actor that has nothing in the store.

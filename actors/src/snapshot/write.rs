@@ -33,6 +33,11 @@ impl Reservation {
         self.send(SnapshotMsg::Fill(Box::new(capture)));
     }
 
+    /// The snapshot has got its contents in another way.
+    pub(super) fn fulfil(mut self) {
+        self.snapshot = None;
+    }
+
     pub fn abandon(mut self, error: Error) {
         self.send(SnapshotMsg::Abandon(error));
     }
@@ -67,6 +72,10 @@ pub enum Kept {
 }
 
 impl Kept {
+    pub fn is(&self, other: &Self) -> bool {
+        std::ptr::eq(self.record(), other.record())
+    }
+
     pub fn record(&self) -> &Record {
         match self {
             Self::Published(published) => &published.record,

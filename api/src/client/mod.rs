@@ -1,6 +1,7 @@
 //! A client for the CLI, the loadtest and the tests. It blocks, but for WebSockets, and never retries.
 
 mod files;
+mod snapshots;
 mod sockets;
 
 use std::io::Read;
@@ -161,23 +162,6 @@ impl Client {
 
     pub fn version(&self) -> Result<Version> {
         self.get("/version")
-    }
-
-    pub fn snapshots(&self) -> Result<Vec<Snapshot>> {
-        self.get("/v1/snapshots")
-    }
-
-    pub fn build(&self, request: &BuildRequest) -> Result<Snapshot> {
-        self.post("/v1/builds", request)
-    }
-
-    pub fn delete_snapshot(
-        &self,
-        tag: &str,
-        DeleteQuery { cascade, force }: &DeleteQuery,
-    ) -> Result<()> {
-        let path = format!("/v1/snapshots/{}?cascade={cascade}&force={force}", escape(tag));
-        self.succeed(Method::DELETE, &path, &[]).map(drop)
     }
 
     pub fn sandboxes(&self) -> Result<Vec<Sandbox>> {

@@ -1,12 +1,14 @@
 //! The HTTP gateway. It parses, authenticates, calls one handle and replies.
 
 mod files;
+mod packs;
 mod refusal;
 mod request;
 mod routes;
 mod sandboxes;
 mod snapshots;
 mod sockets;
+mod workspaces;
 
 use std::pin::pin;
 use std::sync::Arc;

@@ -38,10 +38,13 @@ impl From<Error> for Refusal {
     fn from(error: Error) -> Self {
         let status = match error {
             Error::InvalidInput(_) => StatusCode::BAD_REQUEST,
-            Error::SnapshotNotFound(_) | Error::SandboxNotFound(_) | Error::NotFound(_) => {
-                StatusCode::NOT_FOUND
-            }
+            Error::SnapshotNotFound(_)
+            | Error::SandboxNotFound(_)
+            | Error::WorkspaceNotFound(_)
+            | Error::NotFound(_) => StatusCode::NOT_FOUND,
             Error::TagExists(_)
+            | Error::WorkspaceExists(_)
+            | Error::HoldsWorkspace { .. }
             | Error::StillWriting(_)
             | Error::HasDependents { .. }
             | Error::Unbootable(_)

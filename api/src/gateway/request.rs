@@ -13,8 +13,6 @@ use super::refusal::Refusal;
 use crate::Token;
 
 pub const MAX_BODY: usize = 2 << 20;
-/// A client that is cut off while it sends may never see the reply, so this much is read anyway.
-const MAX_DISCARDED: usize = 64 << 20;
 
 pub fn authenticate(token: &Token, headers: &HeaderMap) -> Result<(), Refusal> {
     let refuse = |why: &str| Err(Refusal(StatusCode::UNAUTHORIZED, why.into()));
@@ -68,14 +66,11 @@ impl Request {
         chunk.map_err(|error| Refusal::bad_request(format!("cannot read the body: {error}")))
     }
 
-    /// Reads what the handler has left.
-    pub async fn discard(mut self) {
-        let mut len = 0;
-        while !self.waits
-            && len <= MAX_DISCARDED
-            && let Ok(Some(chunk)) = self.chunk().await
-        {
-            len += chunk.len();
+    /// Reads what the handler has left, while the reply leaves. A client that is cut off while it
+    /// sends may never see the reply.
+    pub fn discard(mut self) {
+        if !self.waits {
+            tokio::spawn(async move { while let Ok(Some(_)) = self.chunk().await {} });
         }
     }
 

@@ -15,7 +15,7 @@ use warp::{Filter, Rejection};
 
 use super::refusal::{Outcome, Refusal, json};
 use super::request::{Request, authenticate};
-use super::{Gateway, files, sandboxes, snapshots, sockets};
+use super::{Gateway, files, packs, sandboxes, snapshots, sockets, workspaces};
 use crate::types::Version;
 
 pub fn filter(
@@ -38,7 +38,7 @@ pub fn filter(
                     return refusal.into_response();
                 }
                 let outcome = route(&gateway, method.as_str(), path.as_str(), &mut request).await;
-                request.discard().await;
+                request.discard();
                 outcome.unwrap_or_else(Refusal::into_response)
             }
         },
@@ -49,10 +49,14 @@ pub fn filter(
 fn methods(segments: &[&str]) -> Option<&'static [&'static str]> {
     Some(match segments {
         ["healthz"] => &["GET", "HEAD"],
-        ["version"] | ["v1", "snapshots"] => &["GET"],
-        ["v1", "builds"] => &["POST"],
-        ["v1", "sandboxes"] => &["GET", "POST"],
-        ["v1", "snapshots" | "sandboxes", _] => &["GET", "DELETE"],
+        ["version"] | ["v1", "lineage" | "layers"] => &["GET"],
+        ["v1", "builds" | "packs"] => &["POST"],
+        ["v1", "snapshots" | "sandboxes" | "workspaces"] => &["GET", "POST"],
+        ["v1", "snapshots" | "sandboxes" | "workspaces", _] => &["GET", "DELETE"],
+        ["v1", "snapshots", _, "info" | "pack"] => &["GET"],
+        ["v1", "snapshots", _, "compact"] | ["v1", "workspaces", _, "suspend" | "resume"] => {
+            &["POST"]
+        }
         ["v1", "sandboxes", _, rest @ ..] => match rest {
             ["logs"] | ["files", "stat" | "list"] | ["ports", _] => &["GET"],
             ["ping" | "eval" | "fork" | "branch" | "rollback"] => &["POST"],
@@ -87,10 +91,22 @@ async fn route(gateway: &Gateway, method: &str, path: &str, request: &mut Reques
             let (version, api) = (env!("CARGO_PKG_VERSION").into(), "v1".into());
             Ok(json(StatusCode::OK, &Version { version, api, accel: Some(gateway.accel) }))
         }
-        (["v1", "snapshots"], _) => snapshots::list(runtime).await,
+        (["v1", "snapshots"], "GET") => snapshots::list(runtime).await,
+        (["v1", "snapshots"], _) => snapshots::boot(runtime, request.json().await?).await,
+        (["v1", "snapshots", tag, "info"], _) => snapshots::info(runtime, tag).await,
+        (["v1", "snapshots", tag, "pack"], _) => packs::pack(runtime, tag, request.query()?).await,
+        (["v1", "snapshots", tag, _], _) => {
+            snapshots::compact(runtime, tag, request.json().await?).await
+        }
         (["v1", "snapshots", tag], "GET") => snapshots::get(runtime, tag).await,
         (["v1", "snapshots", tag], _) => snapshots::delete(runtime, tag, request.query()?).await,
         (["v1", "builds"], _) => snapshots::build(runtime, request.json().await?).await,
+        (["v1", "lineage"], _) => snapshots::lineage(runtime).await,
+        (["v1", "packs"], _) => packs::unpack(runtime, request).await,
+        (["v1", "layers"], _) => Ok(json(StatusCode::OK, &runtime.layer_digests().await?)),
+        (["v1", "workspaces", rest @ ..], _) => {
+            workspaces::route(runtime, rest, method, request).await
+        }
         (["v1", "sandboxes"], "GET") => sandboxes::list(runtime).await,
         (["v1", "sandboxes"], _) => sandboxes::spawn(runtime, request.json().await?).await,
         (["v1", "sandboxes", id, rest @ ..], _) => {

@@ -146,11 +146,7 @@ pub fn options(request: SpawnRequest) -> Result<SpawnOptions, Refusal> {
         .into_iter()
         .fold(options, SpawnOptions::egress);
     if let Some(mounts) = request.mounts {
-        options = options.mounts(
-            mounts
-                .into_iter()
-                .map(|mount| Mount::new(mount.host, mount.guest).read_only(mount.read_only)),
-        );
+        options = options.mounts(mounts.into_iter().map(mount));
     }
     options =
         request.env.into_iter().flatten().fold(options, |o, (name, value)| o.env(name, value));
@@ -159,6 +155,10 @@ pub fn options(request: SpawnRequest) -> Result<SpawnOptions, Refusal> {
     options =
         request.ttl_secs.map(Duration::from_secs).into_iter().fold(options, SpawnOptions::ttl);
     Ok(request.memory_limit_mib.into_iter().fold(options, SpawnOptions::memory_limit_mib))
+}
+
+pub fn mount(mount: types::Mount) -> Mount {
+    Mount::new(mount.host, mount.guest).read_only(mount.read_only)
 }
 
 fn text(bytes: Vec<u8>) -> String {

@@ -2,12 +2,20 @@
 
 use std::time::SystemTime;
 
-use offshoot::{BranchOptions, Dependents, Recipe, Runtime, Sandbox, Snapshot, SnapshotStatus};
+use offshoot::{
+    BootOptions, BranchOptions, BuildOptions, Dependents, Error, Recipe, Runtime, Sandbox,
+    Snapshot, SnapshotDetails, SnapshotStatus, Tag,
+};
 use warp::Reply;
 use warp::http::StatusCode;
 
 use super::refusal::{Outcome, Refusal, json};
-use crate::types::{self, BranchMode, BranchRequest, BuildRequest, DeleteQuery};
+use super::sandboxes::mount;
+use crate::types::{
+    self, BootRequest, BranchMode, BranchRequest, BuildRequest, CompactRequest, DeleteQuery,
+};
+
+const MAX_BOOT_WAIT_SECS: u64 = 60;
 
 pub async fn list(runtime: &Runtime) -> Outcome {
     Ok(json(StatusCode::OK, &runtime.snapshots().await?.iter().map(describe).collect::<Vec<_>>()))
@@ -31,8 +39,44 @@ pub async fn delete(runtime: &Runtime, tag: &str, query: DeleteQuery) -> Outcome
 }
 
 pub async fn build(runtime: &Runtime, request: BuildRequest) -> Outcome {
-    let snapshot = runtime.build(&Recipe::parse(&request.recipe)?, request.tag.parse()?).await?;
+    let (recipe, options) = (Recipe::parse(&request.recipe)?, BuildOptions::default());
+    let options =
+        request.image.into_iter().fold(options.replace(request.force), BuildOptions::prepared);
+    let snapshot = runtime.build_with(&recipe, request.tag.parse()?, options).await?;
     Ok(json(StatusCode::CREATED, &describe(&snapshot)))
+}
+
+pub async fn boot(runtime: &Runtime, request: BootRequest) -> Outcome {
+    if request.boot_wait_secs > Some(MAX_BOOT_WAIT_SECS) {
+        return Err(Refusal::bad_request(format!(
+            "boot_wait_secs is at most {MAX_BOOT_WAIT_SECS}"
+        )));
+    }
+    let mut options = BootOptions::new(request.kernel, request.rootfs).replace(request.force);
+    options = options.mounts(request.mounts.into_iter().flatten().map(mount));
+    options = request.vcpus.into_iter().fold(options, BootOptions::vcpus);
+    options = request.memory_mib.into_iter().fold(options, BootOptions::memory_mib);
+    match runtime.boot(options, request.tag.parse()?).await {
+        // forkd's status, on this route alone.
+        Err(error @ Error::TagExists(_)) => Err(Refusal::bad_request(error.to_string())),
+        booted => Ok(json(StatusCode::CREATED, &describe(&booted?))),
+    }
+}
+
+pub async fn compact(runtime: &Runtime, tag: &str, request: CompactRequest) -> Outcome {
+    let (tag, to) = (tag.parse()?, request.to.parse()?);
+    Ok(json(StatusCode::OK, &describe(&runtime.snapshot(&tag).await?.compact(to).await?)))
+}
+
+pub async fn info(runtime: &Runtime, tag: &str) -> Outcome {
+    let (tag, all) = (tag.parse()?, runtime.lineage().await?);
+    let found = all.iter().find(|details| details.info.tag == tag);
+    Ok(json(StatusCode::OK, &detail(found.ok_or(Error::SnapshotNotFound(tag))?, &all)))
+}
+
+pub async fn lineage(runtime: &Runtime) -> Outcome {
+    let all = runtime.lineage().await?;
+    Ok(json(StatusCode::OK, &all.iter().map(|details| detail(details, &all)).collect::<Vec<_>>()))
 }
 
 pub async fn branch(sandbox: &Sandbox, request: BranchRequest) -> Outcome {
@@ -69,18 +113,50 @@ pub fn unix_seconds(time: SystemTime) -> u64 {
     time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs()
 }
 
-fn describe(snapshot: &Snapshot) -> types::Snapshot {
-    let info = snapshot.info();
-    let status = match info.status {
+fn detail(details: &SnapshotDetails, all: &[SnapshotDetails]) -> types::Detail {
+    let (info, texts) = (&details.info, |tags: &[Tag]| tags.iter().map(Tag::to_string).collect());
+    let parent =
+        details.ancestors.last().and_then(|tag| all.iter().find(|other| other.info.tag == *tag));
+    types::Detail {
+        tag: info.tag.to_string(),
+        dir: info.dir.display().to_string(),
+        status: status(info.status),
+        created_at_unix: unix_seconds(info.created_at),
+        memory_logical_bytes: info.memory_bytes,
+        memory_physical_bytes: details.memory_stored_bytes,
+        disk_physical_bytes: details.disk_stored_bytes,
+        vmstate_bytes: details.machine_bytes,
+        exclusive_bytes: details.exclusive_bytes,
+        memory_layers: details.memory_layers,
+        disk_layers: details.disk_layers,
+        chain_depth: details.ancestors.len(),
+        ancestors: texts(&details.ancestors),
+        dependents: texts(&details.dependents),
+        branches: texts(&details.branches),
+        origin_tag: details.origin.as_ref().map(Tag::to_string),
+        parent_tag: parent.map(|parent| parent.info.tag.to_string()),
+        parent_content_hash: parent.and_then(|parent| parent.content_hash.clone()),
+        content_hash: details.content_hash.clone(),
+        description: info.description.clone(),
+    }
+}
+
+fn status(status: SnapshotStatus) -> String {
+    match status {
         SnapshotStatus::Writing => "writing",
         SnapshotStatus::Ready => "ready",
         _ => "failed",
-    };
+    }
+    .into()
+}
+
+pub fn describe(snapshot: &Snapshot) -> types::Snapshot {
+    let info = snapshot.info();
     types::Snapshot {
         tag: info.tag.to_string(),
         dir: info.dir.display().to_string(),
         created_at_unix: unix_seconds(info.created_at),
-        status: status.into(),
+        status: status(info.status),
         bootable: info.status == SnapshotStatus::Ready,
         vcpus: Some(info.vcpus).filter(|vcpus| *vcpus > 0),
         memory_mib: Some(info.memory_bytes >> 20).filter(|mib| *mib > 0),

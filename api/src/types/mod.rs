@@ -1,7 +1,9 @@
 //! The bodies of requests and replies. `docs/http-api.md` describes each field.
 
 mod files;
+mod snapshots;
 mod streams;
+mod workspaces;
 
 use std::collections::BTreeMap;
 
@@ -9,7 +11,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 pub use self::files::*;
+pub use self::snapshots::*;
 pub use self::streams::*;
+pub use self::workspaces::*;
 
 pub type Strings = BTreeMap<String, String>;
 
@@ -46,49 +50,8 @@ pub enum Accel {
     Emulated,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
-pub struct BuildRequest {
-    pub tag: String,
-    /// The text of a `recipe.toml`.
-    pub recipe: String,
-}
-
-#[derive(Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct DeleteQuery {
-    pub cascade: bool,
-    pub force: bool,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Snapshot {
-    pub tag: String,
-    pub dir: String,
-    pub created_at_unix: u64,
-    pub status: String,
-    pub bootable: bool,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub vcpus: Option<u8>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub memory_mib: Option<u64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub branched_from: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub pause_ms: Option<u64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub pause_us: Option<u64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub diff_ms: Option<u64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub diff_physical_bytes: Option<u64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub diff_logical_bytes: Option<u64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub warning: Option<String>,
-}
-
 /// The body of a spawn, and without the tag that of a fork.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct SpawnRequest {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub snapshot_tag: Option<String>,
@@ -250,36 +213,4 @@ pub struct EvalReply {
     pub stderr: String,
     pub timed_out: bool,
     pub truncated: bool,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct BranchRequest {
-    pub tag: Option<String>,
-    pub mode: Option<BranchMode>,
-    #[serde(default)]
-    pub diff: bool,
-    #[serde(default)]
-    pub live: bool,
-    #[serde(default)]
-    pub measure_diff: bool,
-    #[serde(default = "yes")]
-    pub wait: bool,
-    pub parent_tag: Option<String>,
-}
-
-/// forkd's ways to branch. All take the same path here.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum BranchMode {
-    Full,
-    Diff,
-    Live,
-}
-
-impl BranchRequest {
-    pub fn new(tag: Option<&str>, wait: bool) -> Self {
-        let (tag, mode) =
-            (tag.map(Into::into), Some(if wait { BranchMode::Diff } else { BranchMode::Live }));
-        Self { tag, mode, diff: false, live: false, measure_diff: false, wait, parent_tag: None }
-    }
 }

@@ -27,6 +27,11 @@ impl Cache {
         &self.dir
     }
 
+    /// Where the CLI leaves a user's kernel and root for the daemon, which may read them there.
+    pub fn inbox(&self) -> PathBuf {
+        self.dir.join("inbox")
+    }
+
     /// The entry that is made from `inputs`. If it is missing, `make` fills the first folder that it
     /// is given, and may use the second for files that are not kept.
     pub(crate) fn entry(

@@ -48,6 +48,11 @@ impl OwnKernel {
         self.release.as_deref()
     }
 
+    /// Whether it is of the flavour whose modules [`Kernel::fetch`] brings.
+    pub fn is_debians(&self) -> bool {
+        self.release().is_some_and(|release| release.ends_with("-cloud-amd64"))
+    }
+
     /// An archive of `programs`, one of which is called `init`. It has Debian's modules if the cache
     /// holds them for this very release. Any other kernel needs its drivers built in.
     pub fn initramfs(&self, cache: &Cache, programs: &[(&str, &[u8])]) -> Result<File, ImageError> {

@@ -25,6 +25,15 @@ pub struct Contents {
     pub machine: Arc<[u8]>,
 }
 
+impl Contents {
+    /// Does the slow part of publishing ahead of it.
+    pub fn persist(&self) -> Result<(), StoreError> {
+        [&self.memory, &self.disk].into_iter().try_for_each(|stack| {
+            stack.layers.iter().try_for_each(|layer| layer.persist(stack.pages).map(drop))
+        })
+    }
+}
+
 /// A durable snapshot. Dropping this leaves it in the store.
 #[derive(Debug)]
 pub struct Published {

@@ -13,7 +13,7 @@ use vm_memory::{Bytes, GuestAddress};
 
 use crate::error::{Context, Result, VmmError};
 use crate::host::Host;
-use crate::machine::Ram;
+use crate::machine::{MachineState, Ram};
 
 /// `again: dec ecx; jnz again; hlt`, in real mode.
 const COUNT_DOWN: [u8; 5] = [0x66, 0x49, 0x75, 0xFC, 0xF4];
@@ -59,6 +59,13 @@ fn count_down(vcpu: &mut VcpuFd) -> Result<Duration> {
             Err(error) => return Err(error).doing("run guest code"),
         }
     }
+}
+
+/// Succeeds if this release and this CPU can run a saved machine.
+pub fn check_saved(saved: &[u8]) -> Result<()> {
+    let (state, host) = (MachineState::decode(saved)?, Host::open()?);
+    let vm = host.kvm.create_vm().doing("create a VM")?;
+    state.cpus.check(&host, vm.create_vcpu(0).doing("create a vCPU")?)
 }
 
 /// Whether this host is itself a CPU emulated by QEMU.

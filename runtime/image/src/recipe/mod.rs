@@ -18,6 +18,8 @@ use crate::local::Folder;
 
 /// Each name and text in `recipes/`. See `build.rs`.
 const BUILT_IN: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/built_in.rs"));
+/// The warm-up of a Python that no recipe describes.
+pub const OPTIONAL_NUMPY: &str = "try: import numpy, numpy as np\nexcept ImportError: pass";
 const MAX_LEN: u64 = 1 << 20;
 
 /// Why a recipe cannot be used.
@@ -113,9 +115,12 @@ impl Recipe {
     /// The same with a Python interpreter, if it had none. On `base.image`, the image stays the same.
     pub fn with_python(mut self) -> Self {
         if self.keys.interpreter.is_none() {
-            self.text += "\n[interpreter]\nlanguage = \"python\"\n";
-            self.keys.interpreter =
-                Some(Interpreter { language: LanguageName::Python, warm_up: String::new() });
+            let warm_up = serde_json::json!(OPTIONAL_NUMPY);
+            self.text += &format!("\n[interpreter]\nlanguage = \"python\"\nwarm_up = {warm_up}\n");
+            self.keys.interpreter = Some(Interpreter {
+                language: LanguageName::Python,
+                warm_up: OPTIONAL_NUMPY.into(),
+            });
         }
         self
     }

@@ -17,7 +17,8 @@ use vmm_sys_util::eventfd::EventFd;
 
 pub use self::boot::Boot;
 pub use self::ram::Ram;
-use self::state::{ChipsState, MachineState};
+use self::state::ChipsState;
+pub use self::state::MachineState;
 use crate::MAX_VCPUS;
 use crate::devices::Devices;
 use crate::error::{Context, Result, VmmError};

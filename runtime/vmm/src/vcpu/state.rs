@@ -36,6 +36,13 @@ impl CpusState {
         Ok(Self { vcpus: states, tsc: TscState::save(vcpus[0])? })
     }
 
+    /// Whether this host can run these vCPUs. `vcpu` is a new one, to try the TSC's rate on.
+    pub fn check(&self, host: &Host, vcpu: VcpuFd) -> Result<()> {
+        let first = self.vcpus.first().ok_or("it has no vCPU").doing("use the machine's state")?;
+        cpuid::check_supported(&first.cpuid, host.cpuid.as_slice())?;
+        self.tsc.set_rate(host, &[vcpu])
+    }
+
     /// The LAPIC comes first, then the TSC, then the MSRs with the timer's deadline. In any other
     /// order KVM drops the deadline or measures it against the wrong counter.
     pub fn restore(&self, host: &Host, vcpus: &[VcpuFd]) -> Result<()> {

@@ -1,117 +1,20 @@
-//! The command line.
+//! The arguments of the verbs that work on sandboxes.
 
-use std::ffi::OsString;
-use std::path::PathBuf;
-
-use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
+use clap::{Args, Subcommand, value_parser};
 use offshoot::Tag;
-use offshoot_api::DEFAULT_ADDRESS;
 use offshoot_api::types::{Mount, default_timeout_secs};
-
-/// fork() for microVMs
-#[derive(Parser)]
-#[command(name = "offshoot", version)]
-pub struct Cli {
-    #[command(subcommand)]
-    pub verb: Verb,
-    /// Print lists and results as JSON
-    #[arg(long, global = true, help_heading = "Global options")]
-    pub json: bool,
-    /// The daemon's address [default: $OFFSHOOT_URL, $FORKD_URL, http://127.0.0.1:8889]
-    #[arg(long, global = true, value_name = "URL", help_heading = "Global options")]
-    pub daemon_url: Option<String>,
-    /// Its token [default: $OFFSHOOT_TOKEN, $FORKD_TOKEN, the token in the home]
-    #[arg(long, global = true, value_name = "TOKEN", help_heading = "Global options")]
-    pub daemon_token: Option<String>,
-}
-
-#[derive(Subcommand)]
-pub enum Verb {
-    /// Build a Python guest if needed, fork it, BRANCH a child, and clean up
-    Quickstart {
-        /// How many children to fork
-        #[arg(short, long, default_value_t = 10, value_parser = value_parser!(u16).range(1..=1000))]
-        n: u16,
-    },
-    /// Build a recipe into a warm snapshot
-    Build(Build),
-    /// List snapshots
-    Images,
-    /// Start sandboxes from a snapshot
-    Spawn {
-        /// The snapshot
-        #[arg(long)]
-        tag: Tag,
-        #[command(flatten)]
-        children: Children,
-    },
-    /// Start children of a running sandbox, or of a snapshot
-    Fork {
-        /// The sandbox
-        #[arg(required_unless_present = "tag", conflicts_with = "tag")]
-        id: Option<String>,
-        /// The snapshot
-        #[arg(long)]
-        tag: Option<Tag>,
-        #[command(flatten)]
-        children: Children,
-    },
-    /// List sandboxes
-    Ls,
-    /// Run a command in a sandbox
-    Exec(Exec),
-    /// Run code in a sandbox's warm interpreter
-    Eval(Eval),
-    /// Open a shell in a sandbox
-    Shell(Shell),
-    /// Copy a file or a tree into or out of a sandbox
-    Cp(Cp),
-    /// Make ports of a sandbox reachable on this machine
-    PortForward(PortForward),
-    /// Take a sandbox back to a snapshot
-    Rollback {
-        /// The sandbox
-        id: String,
-        /// The snapshot
-        tag: Tag,
-    },
-    /// Save a running sandbox as a snapshot
-    Branch(Branch),
-    /// Show a sandbox's console
-    Logs(Target),
-    /// Check that a sandbox answers
-    Ping(Target),
-    /// End sandboxes
-    Kill(Kill),
-    /// Delete snapshots
-    Rmi(Rmi),
-    /// Run the daemon in the foreground
-    Serve(Serve),
-    /// End the daemon of this home, and its sandboxes
-    Stop,
-    /// Run a command in an emulated host that has KVM
-    Emulate(Emulate),
-    /// Show what this host can do, and the fix for what it cannot
-    Doctor,
-}
-
-#[derive(Args)]
-pub struct Build {
-    /// A built-in recipe's name, such as python-numpy, or a folder with recipe.toml
-    pub recipe: PathBuf,
-    /// The snapshot's tag [default: the recipe's name]
-    #[arg(long)]
-    pub tag: Option<Tag>,
-    /// Only fill the cache with the kernel and the root, for use under `offshoot emulate`
-    #[arg(long, conflicts_with = "tag")]
-    pub prepare: bool,
-}
 
 #[derive(Args)]
 pub struct Children {
     /// How many
     #[arg(short, long, default_value_t = 1)]
     pub n: usize,
+    #[command(flatten)]
+    pub settings: Settings,
+}
+
+#[derive(Args)]
+pub struct Settings {
     /// Set a variable in each
     #[arg(short, long, value_name = "NAME=VALUE", value_parser = pair)]
     pub env: Vec<(String, String)>,
@@ -274,56 +177,31 @@ pub struct Kill {
     pub tag: Option<Tag>,
 }
 
-#[derive(Args)]
-pub struct Rmi {
-    #[arg(required = true)]
-    pub tags: Vec<Tag>,
-    /// Also delete the snapshots that name one of these as their parent
-    #[arg(long, conflicts_with = "force")]
-    pub cascade: bool,
-    /// Delete even so. Those snapshots go on working
-    #[arg(long)]
-    pub force: bool,
-}
-
-#[derive(Args)]
-pub struct Serve {
-    /// The address to listen on
-    #[arg(long, value_name = "ADDR", env = "FORKD_BIND", default_value = DEFAULT_ADDRESS)]
-    pub bind: String,
-    /// The file that holds the bearer token [default: token in the home, made at the first start]
-    #[arg(long, value_name = "FILE", env = "FORKD_TOKEN_FILE", conflicts_with = "no_auth")]
-    pub token_file: Option<PathBuf>,
-    /// Serve without a token. Only on loopback
-    #[arg(long)]
-    pub no_auth: bool,
-    /// What guests run on
-    #[arg(long, value_enum, default_value_t = AccelChoice::Auto)]
-    pub accel: AccelChoice,
-    /// A folder under which requests may name host paths, such as those of mounts
-    #[arg(long, value_name = "DIR")]
-    pub allow_path: Vec<PathBuf>,
-    /// This is the daemon inside an emulated host: stdin is its listening socket.
-    #[arg(long, hide = true)]
-    pub inside: bool,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub enum AccelChoice {
-    /// KVM if guest code runs on it at full speed, and else the emulated host
-    Auto,
-    Kvm,
-    Emulated,
-}
-
-#[derive(Args)]
-pub struct Emulate {
-    /// Another folder that the command may read and write
-    #[arg(long, value_name = "DIR")]
-    pub allow_path: Vec<PathBuf>,
-    /// The program and its arguments
-    #[arg(required = true, trailing_var_arg = true)]
-    pub command: Vec<OsString>,
+#[derive(Subcommand)]
+pub enum Workspace {
+    /// Start a named sandbox that can be suspended
+    Create {
+        name: Tag,
+        /// The snapshot that it starts from
+        #[arg(long, alias = "tag")]
+        snapshot: Tag,
+        #[command(flatten)]
+        settings: Box<Settings>,
+    },
+    /// Save its memory and files, and end its sandbox
+    Suspend {
+        name: Tag,
+        #[arg(long, hide = true)]
+        diff: bool,
+    },
+    /// Start a sandbox from where it was suspended
+    Resume { name: Tag },
+    /// List workspaces
+    #[command(alias = "ls")]
+    List,
+    /// End its sandbox, and delete what it saved
+    #[command(alias = "rm")]
+    Delete { name: Tag },
 }
 
 fn pair(text: &str) -> Result<(String, String), &'static str> {
@@ -332,7 +210,7 @@ fn pair(text: &str) -> Result<(String, String), &'static str> {
         .ok_or("expected NAME=VALUE")
 }
 
-fn mount(text: &str) -> Result<Mount, String> {
+pub(super) fn mount(text: &str) -> Result<Mount, String> {
     let (paths, read_only) = match text.rsplit_once(':') {
         Some((paths, mode @ ("ro" | "rw"))) => (paths, mode == "ro"),
         _ => (text, false),
@@ -348,28 +226,4 @@ fn ports(text: &str) -> Result<(u16, u16), &'static str> {
     local
         .zip(port.parse().ok().filter(|port| *port > 0))
         .ok_or("a port is a number from 1 to 65535")
-}
-
-#[cfg(test)]
-mod tests {
-    use clap::CommandFactory;
-
-    use super::*;
-
-    #[test]
-    fn forkds_command_lines_parse() {
-        Cli::command().debug_assert();
-        for line in [
-            "fork --tag py -n 100 --settle-secs 5 --per-child-netns --memory-limit-mib 256 --live-fork",
-            "spawn --tag py --prewarm --hugepages --daemon-url http://127.0.0.1:1 --daemon-token t",
-            "exec --child forkd-child-1 --timeout-secs 5 -- ls -l",
-            "eval --child forkd-child-1 -- 1 + 1",
-            "exec --child forkd-child-1 -- true",
-            "exec sb-1 --cwd /tmp ls -l",
-            "kill --tag py",
-            "rmi a b --cascade",
-        ] {
-            Cli::try_parse_from(["offshoot"].into_iter().chain(line.split(' '))).expect(line);
-        }
-    }
 }

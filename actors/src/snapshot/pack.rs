@@ -1,0 +1,111 @@
+//! A snapshot as one stream of bytes, which another home can take in.
+
+use std::fmt;
+use std::io::{Read, Write};
+
+use offshoot_pack::{Header, Incoming, Outgoing};
+use offshoot_store::Record;
+
+use super::lease::check_agent;
+use crate::error::{Result, lift};
+use crate::mail::blocking;
+use crate::{Error, Runtime, Snapshot, Tag};
+
+/// A snapshot that is ready to be written out. It keeps its layers, even if the tag is deleted.
+pub struct Pack(Outgoing);
+
+impl fmt::Debug for Pack {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Pack").field("size", &self.size()).finish()
+    }
+}
+
+impl Pack {
+    /// Its length in bytes.
+    pub fn size(&self) -> u64 {
+        self.0.size()
+    }
+
+    /// Writes it. `out` may block, since it is used on a thread of its own.
+    pub async fn write_to(self, out: impl Write + Send + 'static) -> Result<()> {
+        blocking(move || self.0.write(out).map_err(lift)).await
+    }
+}
+
+/// How a pack is taken in.
+#[derive(Debug, Clone, Default)]
+#[must_use]
+pub struct UnpackOptions {
+    tag: Option<Tag>,
+    replace: bool,
+}
+
+impl UnpackOptions {
+    /// The tag that it gets, in place of the one that it was packed with.
+    pub fn tag(self, tag: Tag) -> Self {
+        Self { tag: Some(tag), ..self }
+    }
+
+    /// Whether to take the place of a snapshot that has the tag. That one stays if the pack is refused.
+    pub fn replace(self, replace: bool) -> Self {
+        Self { replace, ..self }
+    }
+}
+
+impl Snapshot {
+    /// Prepares a pack of its RAM, disk and machine, without its mounts and its egress policy.
+    pub async fn pack(&self) -> Result<Pack> {
+        self.prepare_pack(None).await
+    }
+
+    /// Like [`Self::pack`], with words for whoever unpacks it.
+    pub async fn pack_described(&self, description: impl Into<String>) -> Result<Pack> {
+        self.prepare_pack(Some(description.into())).await
+    }
+
+    async fn prepare_pack(&self, description: Option<String>) -> Result<Pack> {
+        let (tag, (mut record, contents)) = (self.tag(), self.contents().await?);
+        record.description = description.or(record.description);
+        let prepared = self.root.with_store(move |store| {
+            Outgoing::prepare(store, &tag, &record, &contents).map_err(lift)
+        });
+        prepared.await.map(Pack)
+    }
+}
+
+impl Runtime {
+    /// Makes a snapshot of a pack. If that is damaged, or this host cannot run it, nothing changes.
+    /// `input` may block, since it is used on a thread of its own.
+    pub async fn unpack(
+        &self,
+        input: impl Read + Send + 'static,
+        options: UnpackOptions,
+    ) -> Result<Snapshot> {
+        let incoming = blocking(move || {
+            let incoming = Incoming::open(input).map_err(lift)?;
+            check_runs(&incoming.header()).map(|()| incoming)
+        });
+        let incoming = incoming.await?;
+        let tag = options.tag.unwrap_or_else(|| incoming.header().tag.clone());
+        let destination = self.root().destination(tag, options.replace).await?;
+        let unpacked = self.root().with_store(|store| incoming.read(store).map_err(lift)).await?;
+        // The parent's tag may mean another snapshot here.
+        destination.store(Record { parent: None, ..unpacked.record }, unpacked.contents).await
+    }
+
+    /// The digests of the layers that a pack for this home may leave out, in order.
+    pub async fn layer_digests(&self) -> Result<Vec<String>> {
+        let held = self.root().with_store(|store| Ok(offshoot_pack::held(store))).await?;
+        let mut digests: Vec<_> = held.iter().map(ToString::to_string).collect();
+        digests.sort();
+        Ok(digests)
+    }
+}
+
+fn check_runs(header: &Header<'_>) -> Result<()> {
+    let machine =
+        || offshoot_vmm::probe::check_saved(header.machine).map_err(|why| why.to_string());
+    check_agent(header.record).and_then(|()| machine()).map_err(|why| {
+        Error::InvalidInput(format!("this host cannot run snapshot {}: {why}", header.tag))
+    })
+}

@@ -1,0 +1,82 @@
+//! The client's calls on snapshots and workspaces.
+
+use std::io::Read;
+
+use ureq::http::Method;
+
+use super::{Client, Result, escape};
+use crate::types::*;
+
+fn query(fields: &impl serde::Serialize) -> String {
+    serde_urlencoded::to_string(fields).expect("a query has only text and flags")
+}
+
+impl Client {
+    pub fn snapshots(&self) -> Result<Vec<Snapshot>> {
+        self.get("/v1/snapshots")
+    }
+
+    pub fn build(&self, request: &BuildRequest) -> Result<Snapshot> {
+        self.post("/v1/builds", request)
+    }
+
+    pub fn delete_snapshot(
+        &self,
+        tag: &str,
+        DeleteQuery { cascade, force }: &DeleteQuery,
+    ) -> Result<()> {
+        let path = format!("/v1/snapshots/{}?cascade={cascade}&force={force}", escape(tag));
+        self.succeed(Method::DELETE, &path, &[]).map(drop)
+    }
+
+    pub fn boot(&self, request: &BootRequest) -> Result<Snapshot> {
+        self.post("/v1/snapshots", request)
+    }
+
+    pub fn detail(&self, tag: &str) -> Result<Detail> {
+        self.get(&format!("/v1/snapshots/{}/info", escape(tag)))
+    }
+
+    pub fn lineage(&self) -> Result<Vec<Detail>> {
+        self.get("/v1/lineage")
+    }
+
+    pub fn compact(&self, tag: &str, to: &str) -> Result<Snapshot> {
+        self.post(
+            &format!("/v1/snapshots/{}/compact", escape(tag)),
+            &CompactRequest { to: to.into() },
+        )
+    }
+
+    pub fn pack(&self, tag: &str, options: &PackQuery) -> Result<impl Read + Send + use<>> {
+        self.download(&format!("/v1/snapshots/{}/pack?{}", escape(tag), query(options)))
+    }
+
+    pub fn unpack(&self, options: &UnpackQuery, mut pack: impl Read) -> Result<Snapshot> {
+        self.upload("POST", &format!("/v1/packs?{}", query(options)), &mut pack)
+    }
+
+    pub fn layers(&self) -> Result<Vec<String>> {
+        self.get("/v1/layers")
+    }
+
+    pub fn workspaces(&self) -> Result<Vec<Workspace>> {
+        self.get("/v1/workspaces")
+    }
+
+    pub fn create_workspace(&self, request: &WorkspaceRequest) -> Result<Workspace> {
+        self.post("/v1/workspaces", request)
+    }
+
+    pub fn suspend_workspace(&self, name: &str) -> Result<Workspace> {
+        self.post(&format!("/v1/workspaces/{}/suspend", escape(name)), &serde_json::json!({}))
+    }
+
+    pub fn resume_workspace(&self, name: &str) -> Result<Workspace> {
+        self.post(&format!("/v1/workspaces/{}/resume", escape(name)), &())
+    }
+
+    pub fn delete_workspace(&self, name: &str) -> Result<()> {
+        self.succeed(Method::DELETE, &format!("/v1/workspaces/{}", escape(name)), &[]).map(drop)
+    }
+}

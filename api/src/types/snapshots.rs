@@ -1,0 +1,147 @@
+//! The bodies that concern snapshots.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Mount, yes};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct BuildRequest {
+    pub tag: String,
+    /// The text of a `recipe.toml`.
+    pub recipe: String,
+    /// The id of its image, if that has been prepared in the daemon's cache.
+    pub image: Option<String>,
+    #[serde(default)]
+    pub force: bool,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct DeleteQuery {
+    pub cascade: bool,
+    pub force: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Snapshot {
+    pub tag: String,
+    pub dir: String,
+    pub created_at_unix: u64,
+    pub status: String,
+    pub bootable: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub vcpus: Option<u8>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory_mib: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub branched_from: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pause_ms: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pause_us: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub diff_ms: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub diff_physical_bytes: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub diff_logical_bytes: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub warning: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct BranchRequest {
+    pub tag: Option<String>,
+    pub mode: Option<BranchMode>,
+    #[serde(default)]
+    pub diff: bool,
+    #[serde(default)]
+    pub live: bool,
+    #[serde(default)]
+    pub measure_diff: bool,
+    #[serde(default = "yes")]
+    pub wait: bool,
+    pub parent_tag: Option<String>,
+}
+
+/// forkd's ways to branch. All take the same path here.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum BranchMode {
+    Full,
+    Diff,
+    Live,
+}
+
+impl BranchRequest {
+    pub fn new(tag: Option<&str>, wait: bool) -> Self {
+        let (tag, mode) =
+            (tag.map(Into::into), Some(if wait { BranchMode::Diff } else { BranchMode::Live }));
+        Self { tag, mode, diff: false, live: false, measure_diff: false, wait, parent_tag: None }
+    }
+}
+
+/// A snapshot from a kernel and a root on the daemon's host.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct BootRequest {
+    pub tag: String,
+    pub kernel: String,
+    pub rootfs: String,
+    pub vcpus: Option<u8>,
+    pub memory_mib: Option<u32>,
+    pub mounts: Option<Vec<Mount>>,
+    #[serde(default)]
+    pub force: bool,
+    /// These three are forkd's. A guest always has a private disk and a link, and says when it is ready.
+    #[serde(default)]
+    pub rw: bool,
+    pub tap: Option<String>,
+    pub boot_wait_secs: Option<u64>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct CompactRequest {
+    pub to: String,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct PackQuery {
+    pub description: Option<String>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct UnpackQuery {
+    pub tag: Option<String>,
+    pub force: bool,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Detail {
+    pub tag: String,
+    pub dir: String,
+    pub status: String,
+    pub created_at_unix: u64,
+    pub memory_logical_bytes: u64,
+    pub memory_physical_bytes: u64,
+    pub disk_physical_bytes: u64,
+    pub vmstate_bytes: u64,
+    pub exclusive_bytes: u64,
+    pub memory_layers: usize,
+    pub disk_layers: usize,
+    pub chain_depth: usize,
+    pub ancestors: Vec<String>,
+    pub dependents: Vec<String>,
+    pub branches: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub origin_tag: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parent_tag: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parent_content_hash: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub content_hash: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub description: Option<String>,
+}

@@ -1,0 +1,221 @@
+//! The command line.
+
+mod sandboxes;
+mod snapshots;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
+use offshoot::Tag;
+use offshoot_api::DEFAULT_ADDRESS;
+use offshoot_pack::Remote;
+
+pub use self::sandboxes::*;
+pub use self::snapshots::*;
+
+/// fork() for microVMs
+#[derive(Parser)]
+#[command(name = "offshoot", version)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub verb: Verb,
+    /// Print lists and results as JSON
+    #[arg(long, global = true, help_heading = "Global options")]
+    pub json: bool,
+    /// The daemon's address [default: $OFFSHOOT_URL, $FORKD_URL, http://127.0.0.1:8889]
+    #[arg(long, global = true, value_name = "URL", help_heading = "Global options")]
+    pub daemon_url: Option<String>,
+    /// Its token [default: $OFFSHOOT_TOKEN, $FORKD_TOKEN, the token in the home]
+    #[arg(long, global = true, value_name = "TOKEN", help_heading = "Global options")]
+    pub daemon_token: Option<String>,
+}
+
+#[derive(Subcommand)]
+pub enum Verb {
+    /// Build a Python guest if needed, fork it, BRANCH a child, and clean up
+    Quickstart {
+        /// How many children to fork
+        #[arg(short, long, default_value_t = 10, value_parser = value_parser!(u16).range(1..=1000))]
+        n: u16,
+    },
+    /// Build a recipe into a warm snapshot
+    Build(Build),
+    /// Make a snapshot of a container image, without Docker
+    FromImage(FromImage),
+    /// Make a snapshot of your own kernel and root
+    Snapshot(Snapshot),
+    /// Run one command in a new sandbox, and clean up
+    Run(Run),
+    /// List snapshots
+    Images,
+    /// Draw how the snapshots relate, with the space that only each holds
+    Tree,
+    /// Start sandboxes from a snapshot
+    Spawn {
+        /// The snapshot
+        #[arg(long)]
+        tag: Tag,
+        #[command(flatten)]
+        children: Children,
+    },
+    /// Start children of a running sandbox, or of a snapshot
+    Fork {
+        /// The sandbox
+        #[arg(required_unless_present = "tag", conflicts_with = "tag")]
+        id: Option<String>,
+        /// The snapshot
+        #[arg(long)]
+        tag: Option<Tag>,
+        #[command(flatten)]
+        children: Children,
+    },
+    /// List sandboxes
+    Ls,
+    /// Run a command in a sandbox
+    Exec(Exec),
+    /// Run code in a sandbox's warm interpreter
+    Eval(Eval),
+    /// Open a shell in a sandbox
+    Shell(Shell),
+    /// Copy a file or a tree into or out of a sandbox
+    Cp(Cp),
+    /// Make ports of a sandbox reachable on this machine
+    PortForward(PortForward),
+    /// Take a sandbox back to a snapshot
+    Rollback {
+        /// The sandbox
+        id: String,
+        /// The snapshot
+        tag: Tag,
+    },
+    /// Save a running sandbox as a snapshot
+    Branch(Branch),
+    /// Show a sandbox's console
+    Logs(Target),
+    /// Check that a sandbox answers
+    Ping(Target),
+    /// End sandboxes
+    Kill(Kill),
+    /// Delete snapshots
+    Rmi(Rmi),
+    /// Run a script in a snapshot, and save the result as its child
+    SnapshotDiff(Diff),
+    /// Show a snapshot's relatives and sizes
+    SnapshotInfo { tag: Tag },
+    /// Copy a snapshot to a flat one that has no parent
+    SnapshotCompact {
+        /// The snapshot
+        #[arg(long)]
+        from: Tag,
+        /// The copy's tag
+        #[arg(long)]
+        to: Tag,
+    },
+    /// Write a snapshot to one file
+    Pack {
+        #[command(flatten)]
+        snapshot: Outgoing,
+        /// The file [default: TAG.pack]
+        #[arg(short, long, alias = "out", value_name = "FILE")]
+        output: Option<PathBuf>,
+    },
+    /// Make a snapshot of such a file
+    Unpack {
+        file: PathBuf,
+        #[command(flatten)]
+        snapshot: Incoming,
+    },
+    /// Send a snapshot to a URL or a registry
+    Push(Push),
+    /// Fetch a snapshot from a URL or a registry
+    Pull {
+        /// A file, a URL, or a reference in an OCI registry
+        source: Remote,
+        #[command(flatten)]
+        snapshot: Incoming,
+    },
+    /// Named sandboxes that can be suspended, and outlive the daemon
+    #[command(subcommand)]
+    Workspace(Workspace),
+    /// Run the daemon in the foreground
+    Serve(Serve),
+    /// End the daemon of this home, and its sandboxes
+    Stop,
+    /// Run a command in an emulated host that has KVM
+    Emulate(Emulate),
+    /// Show what this host can do, and the fix for what it cannot
+    Doctor,
+}
+
+#[derive(Args)]
+pub struct Serve {
+    /// The address to listen on
+    #[arg(long, value_name = "ADDR", env = "FORKD_BIND", default_value = DEFAULT_ADDRESS)]
+    pub bind: String,
+    /// The file that holds the bearer token [default: token in the home, made at the first start]
+    #[arg(long, value_name = "FILE", env = "FORKD_TOKEN_FILE", conflicts_with = "no_auth")]
+    pub token_file: Option<PathBuf>,
+    /// Serve without a token. Only on loopback
+    #[arg(long)]
+    pub no_auth: bool,
+    /// What guests run on
+    #[arg(long, value_enum, default_value_t = AccelChoice::Auto)]
+    pub accel: AccelChoice,
+    /// A folder under which requests may name host paths, such as those of mounts
+    #[arg(long, value_name = "DIR")]
+    pub allow_path: Vec<PathBuf>,
+    /// This is the daemon inside an emulated host: stdin is its listening socket.
+    #[arg(long, hide = true)]
+    pub inside: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum AccelChoice {
+    /// KVM if guest code runs on it at full speed, and else the emulated host
+    Auto,
+    Kvm,
+    Emulated,
+}
+
+#[derive(Args)]
+pub struct Emulate {
+    /// Another folder that the command may read and write
+    #[arg(long, value_name = "DIR")]
+    pub allow_path: Vec<PathBuf>,
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true)]
+    pub command: Vec<OsString>,
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    #[test]
+    fn forkds_command_lines_parse() {
+        Cli::command().debug_assert();
+        for line in [
+            "fork --tag py -n 100 --settle-secs 5 --per-child-netns --memory-limit-mib 256 --live-fork",
+            "spawn --tag py --prewarm --hugepages --daemon-url http://127.0.0.1:1 --daemon-token t",
+            "exec --child forkd-child-1 --timeout-secs 5 -- ls -l",
+            "eval --child forkd-child-1 -- 1 + 1",
+            "exec --child forkd-child-1 -- true",
+            "exec sb-1 --cwd /tmp ls -l",
+            "kill --tag py",
+            "rmi a b --cascade",
+            "snapshot --tag a --kernel k --rootfs r --rw --tap forkd-tap0 --boot-wait-secs 5 --mem-size-mib 256 --volume /a:/b:ro",
+            "snapshot --from-sandbox sb-1 --live --no-wait",
+            "snapshot-diff --from a --tag b --exec true --exec-timeout-secs 5",
+            "workspace create w --snapshot a --per-child-netns --memory-limit-mib 256",
+            "workspace suspend w --diff",
+            "from-image python:3 --tag a --extra git curl --size-mib 2048 --cache c --kernel k --tap t",
+            "run --image python:3 --kernel k --tap t -- ls -l",
+            "pack --tag a -o a.pack --description d --base-image b",
+        ] {
+            Cli::try_parse_from(["offshoot"].into_iter().chain(line.split(' '))).expect(line);
+        }
+    }
+}
