@@ -177,3 +177,36 @@ fn a_missing_tool_is_named_with_the_command_that_installs_it() {
         );
     }
 }
+
+/// Without hardware KVM, the guest's connections and its mount pass through the emulated host.
+#[test]
+fn an_image_from_a_registry_reaches_an_allowed_port_and_a_live_folder_of_this_machine() {
+    let ([home, dir], registry) =
+        ([(); 2].map(|()| tempdir().unwrap()), docker_registry::Registry::start(""));
+    let image = format!("{}/team/tiny", registry.host);
+    stdout_of(Command::new("skopeo").args([
+        "--insecure-policy",
+        "copy",
+        "--dest-tls-verify=false",
+        &tiny_image(),
+        &format!("docker://{image}"),
+    ]));
+    let daemon = Daemon::allowing(home.path(), dir.path());
+    daemon.ok(&["from-image", &image, "--tag", "tiny", "--memory-mib=128"]);
+
+    let port = registry.host.rsplit(':').next().unwrap();
+    let (allow, mount) =
+        (format!("host.offshoot.internal:{port}"), format!("{}:/shared", dir.path().display()));
+    let fetch = format!(
+        r"printf 'GET /v2/_catalog HTTP/1.0\r\n\r\n' | busybox nc 10.42.0.1 {port} || true"
+    );
+    let id = daemon.ok(&["spawn", "--tag", "tiny", "--allow", &allow, "-v", &mount]);
+    assert!(daemon.sh(&id, &fetch).contains("team/tiny"));
+    assert_eq!(daemon.sh(&daemon.ok(&["spawn", "--tag", "tiny"]), &fetch), "");
+
+    for word in ["first", "other"] {
+        fs::write(dir.path().join("in"), word).unwrap();
+        daemon.ok(&["exec", &id, "-u", "0", "--", "sh", "-c", "cat /shared/in > /shared/out"]);
+        assert_eq!(fs::read_to_string(dir.path().join("out")).unwrap(), word);
+    }
+}

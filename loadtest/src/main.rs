@@ -3,6 +3,7 @@
 mod daemon;
 mod measure;
 mod report;
+mod transfer;
 
 use std::path::PathBuf;
 
@@ -26,6 +27,9 @@ struct Args {
     /// How much RAM the source has changed at the large BRANCH
     #[arg(long, default_value_t = 128, value_parser = value_parser!(u16).range(1..=320))]
     dirty_mib: u16,
+    /// How much goes through the network and through a file, each way
+    #[arg(long, default_value_t = 64, value_parser = value_parser!(u16).range(1..=1024))]
+    transfer_mib: u16,
     /// How often each single figure is taken. The median is reported
     #[arg(long, default_value_t = 5, value_parser = value_parser!(u16).range(1..))]
     repeats: u16,
@@ -58,6 +62,8 @@ fn main() -> Result<()> {
     for dirty_mib in [1, args.dirty_mib] {
         bench.branch(dirty_mib, &mut report)?;
     }
+    bench.links(&mut report)?;
+    bench.transfers(args.transfer_mib, &mut report)?;
     if args.cycles > 0 {
         bench.cycles(args.cycles, &mut report)?;
     }

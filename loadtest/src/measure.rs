@@ -135,7 +135,7 @@ impl Bench<'_> {
         self.client.spawn(&SpawnRequest::new(Some(TAG), 1))?.pop().context("no child came")
     }
 
-    fn expect(&self, sandbox: &Sandbox, code: &str, expected: &str) -> Result<()> {
+    pub fn expect(&self, sandbox: &Sandbox, code: &str, expected: &str) -> Result<()> {
         let reply = self.client.eval(&sandbox.id, code, TIMEOUT_SECS)?;
         ensure!(reply.result.as_deref() == Some(expected), "{code} gave {reply:?}");
         Ok(())
@@ -148,7 +148,7 @@ impl Bench<'_> {
         Ok(())
     }
 
-    fn medians<const N: usize>(
+    pub fn medians<const N: usize>(
         &self,
         take: impl Fn() -> Result<[Duration; N]>,
     ) -> Result<[Duration; N]> {
@@ -177,7 +177,7 @@ impl Bench<'_> {
     }
 }
 
-fn timed(work: impl FnOnce() -> Result<()>) -> Result<Duration> {
+pub fn timed(work: impl FnOnce() -> Result<()>) -> Result<Duration> {
     let started = Instant::now();
     work().map(|()| started.elapsed())
 }

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use crate::rig::*;
 use crate::support::*;
+use crate::world::{FETCH, PUBLIC, Server};
 
 /// `line` is a method and a path.
 fn call(client: &Client, line: &str, body: &str) -> (u16, Value) {
@@ -22,7 +23,8 @@ fn assert_has((status, body): &(u16, Value), expected_status: u16, expected: Val
 }
 
 #[test]
-fn a_hundred_children_answer() {
+fn a_hundred_children_answer_and_fetch_their_own_nonce_at_the_first_try() {
+    let server = &Server::far();
     let home = home();
     let daemon = &Daemon::start(home.path());
 
@@ -31,12 +33,21 @@ fn a_hundred_children_answer() {
     assert_eq!(daemon.client.sandboxes().unwrap().len(), 100);
     std::thread::scope(|scope| {
         for share in ids.chunks(25) {
-            let answers = |id: &String| {
-                daemon.py(id, "numpy.zeros(5).tolist()") == "[0.0, 0.0, 0.0, 0.0, 0.0]"
-            };
-            scope.spawn(move || assert!(share.iter().all(answers)));
+            scope.spawn(move || {
+                for id in share {
+                    let code = format!(
+                        "{FETCH}numpy.zeros(2).tolist(), fetch('{PUBLIC}', {}, '{id}')",
+                        server.port
+                    );
+                    assert_eq!(
+                        daemon.py(id, &code),
+                        format!("([0.0, 0.0], '{}')", id.to_uppercase())
+                    );
+                }
+            });
         }
     });
+    assert_eq!(server.heard().len(), 100);
 }
 
 #[test]

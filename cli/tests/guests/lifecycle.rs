@@ -10,6 +10,7 @@ use rustix::process::Signal;
 
 use crate::rig::*;
 use crate::support::*;
+use crate::world::{FETCH, PUBLIC, Server};
 
 #[tokio::test]
 async fn a_sandbox_that_dies_fails_its_calls_and_harms_no_other() {
@@ -90,6 +91,33 @@ fn holdings(daemon: &Daemon) -> (usize, usize, usize, Vec<String>) {
     (processes.len(), processes.iter().map(count).sum(), mapped_files, daemon.stored_files())
 }
 
+/// The TAPs that it has open, and the network namespaces that its sockets keep alive.
+fn links(daemon: &Daemon) -> (usize, usize) {
+    let count = "import fcntl, os, sys, ctypes
+taps, spaces = 0, set()
+for pid in sys.argv[1:]:
+    try:
+        process = os.pidfd_open(int(pid))
+        for fd in os.listdir(f'/proc/{pid}/fd'):
+            taps += 'iff:' in open(f'/proc/{pid}/fdinfo/{fd}').read()
+            if os.readlink(f'/proc/{pid}/fd/{fd}').startswith('socket:'):
+                spaces.add(os.fstat(fcntl.ioctl(ctypes.CDLL(None).syscall(438, process, int(fd), 0), 0x894C)).st_ino)
+    except (OSError, ValueError):
+        taps += 1000
+print(taps, len(spaces))";
+    let pids = descendants(daemon.process.id())
+        .into_iter()
+        .chain([daemon.process.id()])
+        .map(|pid| pid.to_string());
+    let counts =
+        stdout_of(std::process::Command::new("/usr/bin/python3").args(["-Sc", count]).args(pids));
+    let (taps, spaces) = counts.trim().split_once(' ').unwrap();
+    (taps.parse().unwrap(), spaces.parse().unwrap())
+}
+
+/// The pool's four, and the daemon's own namespace.
+const IDLE_LINKS: (usize, usize) = (4, 5);
+
 /// Runs `work` with a client of its own, and then expects the daemon to be as it was.
 fn leaves_nothing(work: impl FnOnce(&Client, &str)) {
     let home = home();
@@ -110,6 +138,7 @@ fn leaves_nothing(work: impl FnOnce(&Client, &str)) {
         line.get(14..20) == Some(&port) && line.split_whitespace().nth(9) != Some("0")
     };
     eventually("only the listener is left", || tcp().lines().filter(is_open).count() == 1);
+    eventually("the pool is full", || links(&daemon) == IDLE_LINKS);
     let baseline = holdings(&daemon);
 
     work(&Client::new(daemon.client.url(), Some(token.trim().into())), token.trim());
@@ -118,6 +147,7 @@ fn leaves_nothing(work: impl FnOnce(&Client, &str)) {
         let now = holdings(&daemon);
         (now.0, now.2, &now.3) == (baseline.0, baseline.2, &baseline.3) && now.1 <= baseline.1
     });
+    eventually("only the pool's links are left", || links(&daemon) == IDLE_LINKS);
     assert_eq!(
         (daemon.client.sandboxes().unwrap().len(), daemon.tags()),
         (0, vec!["python".into()])
@@ -176,6 +206,24 @@ fn a_thousand_cycles_and_more_children_than_a_soft_limit_of_1024_allows_leave_no
     leaves_nothing(|client, _| {
         for count in [300].into_iter().chain([10; 70]) {
             for sandbox in client.spawn(&SpawnRequest::new(Some("python"), count)).unwrap() {
+                client.kill(&sandbox.id).unwrap();
+            }
+        }
+    });
+}
+
+#[test]
+#[ignore = "long"]
+fn five_hundred_cycles_that_use_the_network_leave_no_link_namespace_or_descriptor() {
+    let server = Server::far();
+    leaves_nothing(|client, _| {
+        let fetch = format!("{FETCH}fetch('{PUBLIC}', {})", server.port);
+        for _ in 0..50 {
+            for sandbox in client.spawn(&SpawnRequest::new(Some("python"), 10)).unwrap() {
+                assert_eq!(
+                    client.eval(&sandbox.id, &fetch, PATIENCE.as_secs()).unwrap().result.unwrap(),
+                    "'HELLO'"
+                );
                 client.kill(&sandbox.id).unwrap();
             }
         }

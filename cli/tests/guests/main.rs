@@ -11,14 +11,18 @@ mod eval;
 mod exec;
 mod files;
 mod http;
+mod images;
 mod in_flight;
 mod lifecycle;
+mod lineage;
 mod machines;
 mod mounts;
+mod moving;
 mod network;
 mod ports;
 mod rig;
 mod streams;
 #[path = "../support/mod.rs"]
 mod support;
+mod workspaces;
 mod world;

@@ -17,6 +17,8 @@ use crate::support::*;
 
 const RECIPES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/recipes");
 
+pub const TINY_RAM: &str = "--memory-mib=128";
+
 pub struct Rig {
     /// The actors run here, so that they outlive each test's own tokio runtime.
     tokio: tokio::runtime::Runtime,
@@ -69,6 +71,7 @@ fn move_to_a_fit_host() {
     for recipe in recipes.chain(["python-numpy".into()]) {
         stdout_of(Process::new(OFFSHOOT).args(["build", "--prepare"]).arg(recipe));
     }
+    stdout_of(Process::new(OFFSHOOT).args(["from-image", "--prepare", &tiny_image(), TINY_RAM]));
     let this = env::current_exe().unwrap();
     let mut mover = Process::new("unshare");
     mover.arg("-Urmn");
@@ -108,6 +111,18 @@ fn link_store(from: &Path, to: &Path) {
 pub fn home() -> TempDir {
     let home = tempfile::tempdir_in(&RIG.dir).unwrap();
     link_store(&RIG.dir.join("template"), home.path());
+    home
+}
+
+/// A home of its own that has the snapshot `tiny`, which is quick to copy.
+pub fn tiny_home() -> TempDir {
+    static TEMPLATE: LazyLock<PathBuf> = LazyLock::new(|| {
+        let home = RIG.scratch();
+        Daemon::start(&home).ok(&["from-image", &tiny_image(), "--tag", "tiny", TINY_RAM]);
+        home
+    });
+    let home = tempfile::tempdir_in(&RIG.dir).unwrap();
+    link_store(&TEMPLATE, home.path());
     home
 }
 

@@ -2,6 +2,9 @@
 
 #![allow(dead_code, reason = "each test program uses a part")]
 
+#[path = "../../../runtime/registry/tests/registry/docker_registry.rs"]
+pub mod docker_registry;
+
 use std::fs;
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
@@ -79,6 +82,22 @@ pub fn descendants(ancestor: u32) -> Vec<u32> {
     all.filter(descends).collect()
 }
 
+/// An image of one static program, with a user, a folder and a variable. It is kept beside the
+/// `offshoot` program, since a new one would have other dates and so miss the cache.
+pub fn tiny_image() -> String {
+    let archive = Path::new(OFFSHOOT).with_file_name("tiny-image-1.tar");
+    let script = r#"umoci init --layout oci; umoci new --image oci:tiny; mkdir -p root/bin root/work
+cp /bin/busybox root/bin; for name in sh cat id env echo sleep sync dd uname nproc; do ln -s busybox root/bin/$name; done
+chmod 777 root/work; umoci insert --rootless --image oci:tiny root /
+umoci config --image oci:tiny --config.env GREETING=hello --config.workingdir /work --config.user 1234:56
+umoci gc --layout oci; tar -cf tiny.tar -C oci .; mv tiny.tar "$0""#;
+    if !archive.exists() {
+        let dir = tempfile::tempdir_in(archive.parent().unwrap()).unwrap();
+        stdout_of(Command::new("sh").args(["-ec", script]).arg(&archive).current_dir(dir.path()));
+    }
+    format!("oci-archive:{}", archive.display())
+}
+
 /// An `offshoot serve` on a free port.
 pub struct Daemon {
     pub process: Child,
@@ -117,6 +136,28 @@ impl Daemon {
         let home = PathBuf::from(format!("/proc/{}/root{}", process.id(), home.display()));
         let token = fs::read_to_string(home.join("token")).unwrap().trim().to_owned();
         Self { process, client: Client::new(&url, Some(token)), home, preamble }
+    }
+
+    /// What a verb prints, without the last line end. It must succeed.
+    #[track_caller]
+    pub fn ok(&self, args: &[&str]) -> String {
+        stdout_of(&mut self.cli(args)).trim_end().into()
+    }
+
+    #[track_caller]
+    pub fn json(&self, args: &[&str]) -> serde_json::Value {
+        serde_json::from_str(&self.ok(&[&["--json"], args].concat())).unwrap()
+    }
+
+    #[track_caller]
+    pub fn fails(&self, args: &[&str], cause: &str) {
+        let (status, _, stderr) = outcome(&mut self.cli(args));
+        assert!(status == 1 && stderr.contains(cause), "{args:?}: {status} {stderr}");
+    }
+
+    #[track_caller]
+    pub fn sh(&self, id: &str, script: &str) -> String {
+        self.ok(&["exec", id, "--timeout-secs=180", "--", "sh", "-ec", script])
     }
 
     /// The CLI, aimed at this daemon.

@@ -161,3 +161,28 @@ fn a_child_resets_its_sources_connections_before_it_opens_its_own() {
     assert_eq!(exchange(&mut child, 0, 0), packet::REQUEST);
     assert_eq!(exchange(&mut child, packet::DATA, 1), packet::RESET);
 }
+
+#[test]
+fn a_frame_waits_for_a_tap_and_one_outside_the_ram_is_dropped() {
+    let (ram, mut net) = (ram(), net::Net::default());
+    ram.write_slice(b"frame", GuestAddress(DATA)).unwrap();
+    let queues =
+        |part| [queue_with(&ram, 0, &[(STATUS, 64, WRITABLE)]), queue_with(&ram, 0x1000, &[part])];
+    let mut waiting = queues((DATA, 5, 0));
+    net.work(&mut waiting, &ram);
+    assert!(net.wants_tap() && waiting[1].next_used() == 0);
+
+    let (tap, wire) = std::os::unix::net::UnixDatagram::pair().unwrap();
+    tap.set_nonblocking(true).and(wire.set_nonblocking(true)).unwrap();
+    wire.send(&[7; 100]).unwrap();
+    net.plug(Some(tap.into()));
+    net.work(&mut waiting, &ram);
+    assert_eq!(wire.recv(&mut [0; 64]).unwrap(), 5);
+    assert_eq!(ram.read_obj::<[u8; 2]>(GuestAddress(STATUS + 63)).unwrap(), [7, 0]);
+
+    for part in [(u64::MAX - 9, 64, 0), (DATA, 64 << 20, 0), (DATA, 5, WRITABLE)] {
+        let mut queues = queues(part);
+        net.work(&mut queues, &ram);
+        assert!(queues[1].next_used() == 1 && wire.recv(&mut [0]).is_err());
+    }
+}
