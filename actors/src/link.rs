@@ -59,7 +59,8 @@ impl Actor for LinkActor {
             // The actor ends with its task, also if that panics.
             let owner = HeldLink(myself);
             let _task = OwnedTask::spawn(async move {
-                tracing::warn!("a link broke: {}", link.serve(gate).await);
+                let error = link.serve(gate).await;
+                tracing::warn!("a link broke: {error}");
                 drop(owner);
             });
             *phase = Phase::Serving { _task };

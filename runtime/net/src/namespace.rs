@@ -82,6 +82,13 @@ fn furnish() -> Result<Namespace, LinkError> {
         net::bind(&socket, &SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, port)).map(|()| socket)
     };
     let refused = |error: rustix::io::Errno| LinkError::Namespace(error.into());
+    // Its chatter would wake every idle guest. A kernel without it has no such file.
+    let ipv6 = open(
+        c"/proc/sys/net/ipv6/conf/default/disable_ipv6",
+        OFlags::WRONLY | OFlags::CLOEXEC,
+        Mode::empty(),
+    );
+    let _ = ipv6.and_then(|switch| rustix::io::write(switch, b"1"));
     let tcp = bound(SocketType::STREAM, RELAY_PORT).map_err(refused)?;
     net::listen(&tcp, BACKLOG).map_err(refused)?;
     let netfilter = socket(AddressFamily::NETLINK, SocketType::RAW, Some(netlink::NETFILTER));
