@@ -1,0 +1,177 @@
+"""The HTTP API, a method for a route."""
+
+from __future__ import annotations
+
+import math
+import ssl
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, cast
+
+from .._requests import command_body, present, sandbox_path, snapshot_path, spawn_body
+from ..wire import (
+    BranchMode,
+    EvalReply,
+    ExecReply,
+    Pong,
+    SandboxInfo,
+    SnapshotInfo,
+    SpawnOptions,
+    Version,
+)
+from .transport import AsyncTransport
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+class AsyncController:
+    """A daemon. It has the methods of forkd's `Controller`, and gives the same dicts.
+
+    `base_url` and `token` default to `OFFSHOOT_URL` and `OFFSHOOT_TOKEN`, then to forkd's
+    variables, then to the local daemon. `timeout` is how many seconds to wait for a reply. Without
+    it, a spawn, fork, BRANCH or rollback may take any time, and the rest 60 seconds. Exec and eval
+    always wait as long as their `timeout_secs` needs.
+    """
+
+    def __init__(
+        self,
+        base_url: str | None = None,
+        token: str | None = None,
+        timeout: float | None = None,
+        *,
+        ssl_context: ssl.SSLContext | None = None,
+    ) -> None:
+        self._transport = AsyncTransport(base_url, token, timeout, ssl_context)
+
+    @property
+    def base_url(self) -> str:
+        return self._transport.base_url
+
+    @property
+    def token(self) -> str | None:
+        return self._transport.token
+
+    async def version(self) -> Version:
+        return cast(Version, await self._transport.call("GET", "/version"))
+
+    async def list_snapshots(self) -> list[SnapshotInfo]:
+        return cast(list[SnapshotInfo], await self._transport.call("GET", "/v1/snapshots"))
+
+    async def get_snapshot(self, tag: str) -> SnapshotInfo:
+        return cast(SnapshotInfo, await self._transport.call("GET", snapshot_path(tag)))
+
+    async def delete_snapshot(
+        self, tag: str, *, cascade: bool = False, force: bool = False
+    ) -> None:
+        """If others name it as their parent, `cascade` deletes them too, and `force` keeps them."""
+        query = {"cascade": cascade, "force": force}
+        await self._transport.call("DELETE", snapshot_path(tag), params=query, long=True)
+
+    async def spawn_sandboxes(
+        self,
+        snapshot_tag: str,
+        n: int = 1,
+        per_child_netns: bool = False,
+        memory_limit_mib: int | None = None,
+        prewarm: bool = False,
+        live_fork: bool = False,
+        hugepages: bool = False,
+        **options: Unpack[SpawnOptions],
+    ) -> list[SandboxInfo]:
+        """Starts `n` children of a snapshot: all of them, or none."""
+        body = spawn_body(
+            options,
+            snapshot_tag=snapshot_tag,
+            n=n,
+            per_child_netns=per_child_netns,
+            memory_limit_mib=memory_limit_mib,
+            prewarm=prewarm,
+            live_fork=live_fork,
+            hugepages=hugepages,
+        )
+        reply = await self._transport.call("POST", "/v1/sandboxes", json=body, long=True)
+        return cast(list[SandboxInfo], reply)
+
+    async def fork_sandbox(
+        self,
+        sandbox_id: str,
+        n: int = 1,
+        *,
+        memory_limit_mib: int | None = None,
+        **options: Unpack[SpawnOptions],
+    ) -> list[SandboxInfo]:
+        """Starts `n` children of a running sandbox."""
+        path = sandbox_path(sandbox_id, "/fork")
+        body = spawn_body(options, n=n, memory_limit_mib=memory_limit_mib)
+        reply = await self._transport.call("POST", path, json=body, long=True)
+        return cast(list[SandboxInfo], reply)
+
+    async def list_sandboxes(self) -> list[SandboxInfo]:
+        return cast(list[SandboxInfo], await self._transport.call("GET", "/v1/sandboxes"))
+
+    async def get_sandbox(self, sandbox_id: str) -> SandboxInfo:
+        return cast(SandboxInfo, await self._transport.call("GET", sandbox_path(sandbox_id)))
+
+    async def kill_sandbox(self, sandbox_id: str) -> None:
+        await self._transport.call("DELETE", sandbox_path(sandbox_id))
+
+    async def branch_sandbox(
+        self,
+        sandbox_id: str,
+        tag: str | None = None,
+        diff: bool = False,
+        measure_diff: bool = False,
+        mode: BranchMode | None = None,
+        wait: bool = True,
+        *,
+        parent_tag: str | None = None,
+    ) -> SnapshotInfo:
+        """Saves a running sandbox as a snapshot. Without `wait`, it may still be `writing`."""
+        # All modes are alike, but the daemon keeps forkd's rules on which goes with what.
+        if mode is None and not measure_diff:
+            mode = "diff" if diff or parent_tag else None if wait else "live"
+        body = present(
+            tag=tag,
+            mode=mode,
+            diff=diff and mode is None,
+            measure_diff=measure_diff,
+            wait=wait,
+            parent_tag=parent_tag,
+        )
+        path = sandbox_path(sandbox_id, "/branch")
+        return cast(SnapshotInfo, await self._transport.call("POST", path, json=body, long=True))
+
+    async def rollback_sandbox(self, sandbox_id: str, tag: str) -> SandboxInfo:
+        """Takes a sandbox back to a snapshot. It keeps its id."""
+        path, body = sandbox_path(sandbox_id, "/rollback"), {"tag": tag}
+        return cast(SandboxInfo, await self._transport.call("POST", path, json=body, long=True))
+
+    async def exec_command(
+        self,
+        sandbox_id: str,
+        args: Sequence[str],
+        timeout_secs: float = 30,
+        *,
+        env: Mapping[str, str] | None = None,
+        cwd: str | None = None,
+        user: str | None = None,
+        stdin: str | None = None,
+    ) -> ExecReply:
+        path = sandbox_path(sandbox_id, "/exec")
+        body = command_body(args, timeout_secs, env=env, cwd=cwd, user=user, stdin=stdin)
+        reply = await self._transport.call("POST", path, json=body, runs_for=timeout_secs)
+        return cast(ExecReply, reply)
+
+    async def eval_code(self, sandbox_id: str, code: str, timeout_secs: float = 30) -> EvalReply:
+        path = sandbox_path(sandbox_id, "/eval")
+        body = {"code": code, "timeout_secs": math.ceil(timeout_secs)}
+        reply = await self._transport.call("POST", path, json=body, runs_for=timeout_secs)
+        return cast(EvalReply, reply)
+
+    async def ping_sandbox(self, sandbox_id: str) -> Pong:
+        return cast(Pong, await self._transport.call("POST", sandbox_path(sandbox_id, "/ping")))
+
+    async def sandbox_logs(self, sandbox_id: str) -> str:
+        """The guest's console."""
+        console = await self._transport.read("GET", sandbox_path(sandbox_id, "/logs"))
+        return console.decode(errors="replace")

@@ -1,0 +1,235 @@
+"""One sandbox as an object, and several as a list."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from .. import _settings
+from .._requests import command_body
+from ..errors import ControllerError, EvalError, OffshootError
+from ..results import CommandResult, EvalResult
+from ..wire import Pong, SandboxInfo, SnapshotInfo, SpawnOptions
+from .commands import AsyncCommands
+from .controller import AsyncController
+from .files import AsyncFiles
+from .ports import AsyncPorts
+from .process import AsyncProcess
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+# How the interpreters print the one value whose JSON form is null.
+NULLS = ("None", "null", "undefined")
+
+
+class AsyncSandbox:
+    """A child of the snapshot `tag`. As a context manager, it is killed at the end of the block.
+
+    The default tag is `OFFSHOOT_TAG`, `FORKD_TAG` or `python`.
+    """
+
+    def __init__(
+        self,
+        tag: str | None = None,
+        *,
+        controller: AsyncController | None = None,
+        memory_limit_mib: int | None = None,
+        **options: Unpack[SpawnOptions],
+    ) -> None:
+        self.controller = controller or AsyncController()
+        self._request = (_settings.tag(tag), memory_limit_mib, options)
+        self._info: SandboxInfo | None = None
+        # sync only: self._spawn()
+
+    @classmethod
+    async def create(
+        cls,
+        tag: str | None = None,
+        *,
+        controller: AsyncController | None = None,
+        memory_limit_mib: int | None = None,
+        **options: Unpack[SpawnOptions],
+    ) -> AsyncSandbox:
+        """Starts one that lives until `kill`, or until its `ttl_secs` have passed."""
+        sandbox = cls(tag, controller=controller, memory_limit_mib=memory_limit_mib, **options)
+        await sandbox._spawn()  # async only
+        return sandbox
+
+    @classmethod
+    async def spawn(
+        cls,
+        tag: str | None = None,
+        n: int = 1,
+        *,
+        controller: AsyncController | None = None,
+        memory_limit_mib: int | None = None,
+        **options: Unpack[SpawnOptions],
+    ) -> AsyncSandboxGroup:
+        """Starts `n` in one request: all of them, or none."""
+        controller = controller or AsyncController()
+        infos = await controller.spawn_sandboxes(
+            _settings.tag(tag), n, memory_limit_mib=memory_limit_mib, **options
+        )
+        return AsyncSandboxGroup(cls._of(controller, info) for info in infos)
+
+    @classmethod
+    async def connect(
+        cls, sandbox_id: str, *, controller: AsyncController | None = None
+    ) -> AsyncSandbox:
+        """One that is already running."""
+        controller = controller or AsyncController()
+        return cls._of(controller, await controller.get_sandbox(sandbox_id))
+
+    @property
+    def info(self) -> SandboxInfo:
+        """What the daemon said at the start, or at the last `refresh` or `rollback`."""
+        if self._info is None:
+            raise OffshootError("the sandbox has not started; enter it, or use `create`")
+        return self._info
+
+    @property
+    def id(self) -> str:
+        return self.info["id"]
+
+    @property
+    def commands(self) -> AsyncCommands:
+        return AsyncCommands(self.controller, self.id)
+
+    @property
+    def files(self) -> AsyncFiles:
+        return AsyncFiles(self.controller._transport, self.id)
+
+    @property
+    def ports(self) -> AsyncPorts:
+        return AsyncPorts(self.controller._transport, self.id)
+
+    async def exec(
+        self,
+        args: Sequence[str],
+        timeout_secs: float = 30,
+        *,
+        env: Mapping[str, str] | None = None,
+        cwd: str | None = None,
+        user: str | None = None,
+        stdin: str | None = None,
+    ) -> CommandResult:
+        """Runs a program to its end, with no shell. An exit code other than 0 does not raise."""
+        reply = await self.controller.exec_command(
+            self.id, args, timeout_secs, env=env, cwd=cwd, user=user, stdin=stdin
+        )
+        return CommandResult.from_reply(reply)
+
+    async def start(
+        self,
+        args: Sequence[str],
+        timeout_secs: float | None = None,
+        *,
+        env: Mapping[str, str] | None = None,
+        cwd: str | None = None,
+        user: str | None = None,
+        stdin: bool = False,
+        pty: tuple[int, int] | None = None,
+    ) -> AsyncProcess:
+        """Starts a program, and streams its output.
+
+        Its input stays open with `stdin`, or with `pty`: a terminal's columns and rows.
+        """
+        size = pty and {"cols": pty[0], "rows": pty[1]}
+        request = command_body(args, timeout_secs, env=env, cwd=cwd, user=user, pty=size)
+        transport = self.controller._transport
+        return await AsyncProcess._start(transport, self.id, request, stdin or pty is not None)
+
+    async def eval(self, code: str, timeout_secs: float = 30) -> Any:
+        """Runs code in the warm interpreter, and raises `EvalError` if that fails.
+
+        It gives the final expression's JSON form where there is one, and otherwise its repr.
+        """
+        done = await self.evaluate(code, timeout_secs)
+        if done.error is not None:
+            raise EvalError(done)
+        return done.value if done.value is not None or done.result in NULLS else done.result
+
+    async def evaluate(self, code: str, timeout_secs: float = 30) -> EvalResult:
+        """Like `eval`, but it gives the output and the error too, and does not raise that."""
+        return EvalResult.from_reply(await self.controller.eval_code(self.id, code, timeout_secs))
+
+    async def fork(
+        self, n: int = 1, *, memory_limit_mib: int | None = None, **options: Unpack[SpawnOptions]
+    ) -> AsyncSandboxGroup:
+        """Starts `n` children with this sandbox's memory and files. They can outlive it."""
+        infos = await self.controller.fork_sandbox(
+            self.id, n, memory_limit_mib=memory_limit_mib, **options
+        )
+        return AsyncSandboxGroup(self._of(self.controller, info) for info in infos)
+
+    async def branch(self, tag: str | None = None, *, wait: bool = True) -> SnapshotInfo:
+        """Saves this sandbox as a snapshot, which stays until it is deleted."""
+        return await self.controller.branch_sandbox(self.id, tag, wait=wait)
+
+    async def rollback(self, snapshot: str | SnapshotInfo) -> None:
+        """Goes back to a snapshot, with the same id."""
+        tag = snapshot if isinstance(snapshot, str) else snapshot["tag"]
+        self._info = await self.controller.rollback_sandbox(self.id, tag)
+
+    async def refresh(self) -> SandboxInfo:
+        self._info = await self.controller.get_sandbox(self.id)
+        return self._info
+
+    async def ping(self) -> Pong:
+        return await self.controller.ping_sandbox(self.id)
+
+    async def logs(self) -> str:
+        """The guest's console."""
+        return await self.controller.sandbox_logs(self.id)
+
+    async def kill(self) -> None:
+        """Ends it. It is no error if it has already ended."""
+        try:
+            await self.controller.kill_sandbox(self.id)
+        except ControllerError as error:
+            if error.status != 404:
+                raise
+
+    async def __aenter__(self) -> AsyncSandbox:
+        await self._spawn()  # async only
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.kill()
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self._info['id'] if self._info else 'not started'}>"
+
+    @classmethod
+    def _of(cls, controller: AsyncController, info: SandboxInfo) -> AsyncSandbox:
+        sandbox = cls.__new__(cls)
+        sandbox.controller, sandbox._info = controller, info
+        return sandbox
+
+    async def _spawn(self) -> None:
+        if self._info is None:
+            tag, limit, options = self._request
+            infos = await self.controller.spawn_sandboxes(tag, memory_limit_mib=limit, **options)
+            self._info = infos[0]
+
+
+class AsyncSandboxGroup(list[AsyncSandbox]):
+    """A list of sandboxes. As a context manager, it kills them all at the end of the block."""
+
+    async def kill(self) -> None:
+        """Tries every one, and then raises the first error."""
+        errors = []
+        for sandbox in self:
+            try:
+                await sandbox.kill()
+            except OffshootError as error:
+                errors.append(error)
+        if errors:
+            raise errors[0]
+
+    async def __aenter__(self) -> AsyncSandboxGroup:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.kill()

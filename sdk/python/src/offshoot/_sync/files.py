@@ -1,0 +1,125 @@
+# Generated from _async/files.py by generate_sync.py. Do not edit.
+"""A sandbox's files."""
+
+from __future__ import annotations
+
+import builtins
+import os
+import stat
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, cast
+
+from .._requests import present, sandbox_path
+from ..errors import ControllerError
+from ..wire import FileInfo
+from .concurrency import blocking
+from .transport import Transport
+
+CHUNK = 1 << 20
+
+
+class Files:
+    """A relative path starts at the image's working directory. `user` owns what is made."""
+
+    def __init__(self, transport: Transport, sandbox_id: str) -> None:
+        self._transport = transport
+        self._path = sandbox_path(sandbox_id)
+
+    def read(self, path: str) -> str:
+        """The file as UTF-8."""
+        return (self.read_bytes(path)).decode()
+
+    def read_bytes(self, path: str) -> bytes:
+        return b"".join([chunk for chunk in self.stream(path)])
+
+    def stream(self, path: str) -> Iterator[bytes]:
+        """The file, a piece at a time."""
+        return self._get("/files", path)
+
+    def write(
+        self,
+        path: str,
+        data: str | bytes | Iterable[bytes],
+        *,
+        mode: int | None = None,
+        user: str | None = None,
+    ) -> FileInfo:
+        """Replaces the file whole or not at all, and makes the folders above it."""
+        octal = None if mode is None else f"{mode:o}"
+        return cast(FileInfo, self._call("PUT", "/files", path, data, mode=octal, user=user))
+
+    def upload(
+        self, local: str | os.PathLike[str], path: str, *, user: str | None = None
+    ) -> FileInfo:
+        """Copies one file of this machine in, with its permissions."""
+        with open(local, "rb") as file:
+
+            def chunks() -> Iterator[bytes]:
+                while chunk := blocking(file.read, CHUNK):
+                    yield chunk
+
+            mode = stat.S_IMODE(os.fstat(file.fileno()).st_mode)
+            return self.write(path, chunks(), mode=mode, user=user)
+
+    def download(self, path: str, local: str | os.PathLike[str]) -> None:
+        """Copies one file out. `local` is replaced whole or not at all."""
+        partial = Path(local).with_name(f".offshoot-{os.urandom(8).hex()}")
+        try:
+            with open(partial, "xb") as file:
+                for chunk in self.stream(path):
+                    blocking(file.write, chunk)
+            partial.replace(local)
+        finally:
+            partial.unlink(missing_ok=True)
+
+    def read_archive(self, path: str) -> Iterator[bytes]:
+        """A tar of a file or a tree, a piece at a time. It is the guest's work: do not trust it."""
+        return self._get("/archive", path)
+
+    def write_archive(
+        self, path: str, tar: bytes | Iterable[bytes], *, user: str | None = None
+    ) -> FileInfo:
+        """Unpacks a tar into a folder."""
+        return cast(FileInfo, self._call("PUT", "/archive", path, tar, user=user))
+
+    def list(self, path: str) -> builtins.list[FileInfo]:
+        return cast(list[FileInfo], self._call("GET", "/files/list", path))
+
+    def stat(self, path: str) -> FileInfo:
+        return cast(FileInfo, self._call("GET", "/files/stat", path))
+
+    def exists(self, path: str) -> bool:
+        try:
+            self.stat(path)
+        except ControllerError as error:
+            if error.status != 404:
+                raise
+            # A sandbox that is gone has the same status, and is an error.
+            self._transport.call("GET", self._path)
+            return False
+        return True
+
+    def mkdir(self, path: str, *, user: str | None = None) -> FileInfo:
+        """With the folders above it."""
+        return cast(FileInfo, self._call("POST", "/files/mkdir", path, user=user))
+
+    def move(self, path: str, to: str) -> FileInfo:
+        return cast(FileInfo, self._call("POST", "/files/move", path, to=to))
+
+    def remove(self, path: str) -> None:
+        """With all that is in it."""
+        self._call("DELETE", "/files", path)
+
+    def _get(self, route: str, path: str) -> Iterator[bytes]:
+        query = {"path": path}
+        response = self._transport.open("GET", self._path + route, params=query, long=True)
+        return self._transport.chunks(response)
+
+    def _call(
+        self, method: str, route: str, path: str, content: object = None, **query: str | None
+    ) -> Any:
+        params = present(path=path, **query)
+        return self._transport.call(
+            method, self._path + route, params=params, content=content, long=True
+        )

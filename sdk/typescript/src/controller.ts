@@ -1,0 +1,114 @@
+import type { ChildOptions, ControllerOptions, EvalOptions, RunOptions } from "./options.js";
+import { childrenBody, commandBody, sandboxPath, snapshotPath } from "./requests.js";
+import { Transport } from "./transport.js";
+import type {
+  BranchOptions,
+  EvalResult,
+  ExecResult,
+  PingResult,
+  SandboxInfo,
+  SnapshotInfo,
+  Version,
+} from "./wire.js";
+
+const DEFAULT_TIMEOUT_SECS = 30;
+
+/** A daemon: the HTTP API, a method for a route. It has those of forkd's `Controller`. */
+export class Controller {
+  /** @internal */
+  readonly transport: Transport;
+
+  constructor(options: ControllerOptions = {}) {
+    this.transport = new Transport(options);
+  }
+
+  get baseUrl(): string {
+    return this.transport.baseUrl;
+  }
+
+  get token(): string | undefined {
+    return this.transport.token;
+  }
+
+  get timeoutMs(): number {
+    return this.transport.timeoutMs;
+  }
+
+  async version(): Promise<Version> {
+    return await this.transport.call("GET", "/version");
+  }
+
+  async listSnapshots(): Promise<SnapshotInfo[]> {
+    return await this.transport.call("GET", "/v1/snapshots");
+  }
+
+  async getSnapshot(tag: string): Promise<SnapshotInfo> {
+    return await this.transport.call("GET", snapshotPath(tag));
+  }
+
+  /** If others name it as their parent, `cascade` deletes them too, and `force` keeps them. */
+  async deleteSnapshot(tag: string, options: { cascade?: boolean; force?: boolean } = {}): Promise<void> {
+    const query = { cascade: options.cascade, force: options.force };
+    await this.transport.call("DELETE", snapshotPath(tag), { query, long: true });
+  }
+
+  /** Starts `n` children of a snapshot: all of them, or none. */
+  async spawnSandboxes(options: ChildOptions & { snapshotTag: string; n?: number }): Promise<SandboxInfo[]> {
+    const json = { snapshot_tag: options.snapshotTag, ...childrenBody(options.n ?? 1, options) };
+    return await this.transport.call("POST", "/v1/sandboxes", { json, long: true });
+  }
+
+  /** Starts `n` children of a running sandbox. */
+  async forkSandbox(id: string, options: ChildOptions & { n?: number } = {}): Promise<SandboxInfo[]> {
+    const json = childrenBody(options.n ?? 1, options);
+    return await this.transport.call("POST", sandboxPath(id, "/fork"), { json, long: true });
+  }
+
+  async listSandboxes(): Promise<SandboxInfo[]> {
+    return await this.transport.call("GET", "/v1/sandboxes");
+  }
+
+  async getSandbox(id: string): Promise<SandboxInfo> {
+    return await this.transport.call("GET", sandboxPath(id));
+  }
+
+  async killSandbox(id: string): Promise<void> {
+    await this.transport.call("DELETE", sandboxPath(id));
+  }
+
+  /** Saves a running sandbox as a snapshot. */
+  async branchSandbox(id: string, options: BranchOptions = {}): Promise<SnapshotInfo> {
+    const { tag, wait, parent_tag, diff, measure_diff } = options;
+    let { mode } = options;
+    // All modes are alike, but the daemon keeps forkd's rules on which goes with what.
+    if (!measure_diff) mode ??= diff || parent_tag ? "diff" : wait === false ? "live" : undefined;
+    const json: BranchOptions = { tag, wait, parent_tag, measure_diff, ...(mode ? { mode } : { diff }) };
+    return await this.transport.call("POST", sandboxPath(id, "/branch"), { json, long: true });
+  }
+
+  /** Takes a sandbox back to a snapshot. It keeps its id. */
+  async rollbackSandbox(id: string, tag: string): Promise<SandboxInfo> {
+    return await this.transport.call("POST", sandboxPath(id, "/rollback"), { json: { tag }, long: true });
+  }
+
+  async execCommand(id: string, args: readonly string[], options: RunOptions = {}): Promise<ExecResult> {
+    const runsForSecs = options.timeoutSecs ?? DEFAULT_TIMEOUT_SECS;
+    const json = { ...commandBody(args, { ...options, timeoutSecs: runsForSecs }), stdin: options.stdin };
+    return await this.transport.call("POST", sandboxPath(id, "/exec"), { json, runsForSecs });
+  }
+
+  async evalCode(id: string, code: string, options: EvalOptions = {}): Promise<EvalResult> {
+    const runsForSecs = options.timeoutSecs ?? DEFAULT_TIMEOUT_SECS;
+    const json = { code, timeout_secs: Math.ceil(runsForSecs) };
+    return await this.transport.call("POST", sandboxPath(id, "/eval"), { json, runsForSecs });
+  }
+
+  async pingSandbox(id: string): Promise<PingResult> {
+    return await this.transport.call("POST", sandboxPath(id, "/ping"));
+  }
+
+  /** The guest's console. */
+  async sandboxLogs(id: string): Promise<string> {
+    return new TextDecoder().decode(await this.transport.read("GET", sandboxPath(id, "/logs")));
+  }
+}

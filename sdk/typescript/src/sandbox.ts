@@ -1,0 +1,162 @@
+import { Controller } from "./controller.js";
+import { ControllerError, EvalError } from "./errors.js";
+import { Files } from "./files.js";
+import type {
+  ChildOptions,
+  ControllerOptions,
+  EvalOptions,
+  RunOptions,
+  SandboxOptions,
+  StartOptions,
+} from "./options.js";
+import { Ports } from "./ports.js";
+import { Process } from "./process.js";
+import * as settings from "./settings.js";
+import type { BranchOptions, EvalResult, ExecResult, PingResult, SandboxInfo, SnapshotInfo } from "./wire.js";
+
+/** How the interpreters print the one value whose JSON form is null. */
+const NULLS = ["None", "null", "undefined"];
+
+/** An array of sandboxes. `await using` kills them all. */
+export interface SandboxGroup extends Array<Sandbox>, AsyncDisposable {
+  /** Tries every one, and then throws the first error. */
+  kill(): Promise<void>;
+}
+
+/** A running child of a snapshot. `await using` kills it. */
+export class Sandbox implements AsyncDisposable {
+  readonly id: string;
+  readonly files: Files;
+  readonly ports: Ports;
+  readonly commands = {
+    /** Like `exec`, but a string is a script for `/bin/sh`. */
+    run: (command: string | readonly string[], options?: RunOptions): Promise<ExecResult> =>
+      this.exec(typeof command === "string" ? ["/bin/sh", "-c", command] : command, options),
+  };
+
+  /** @param info What the daemon said at the start, or at the last `refresh` or `rollback`. */
+  constructor(
+    readonly controller: Controller,
+    public info: SandboxInfo,
+  ) {
+    this.id = info.id;
+    this.files = new Files(controller.transport, info.id);
+    this.ports = new Ports(controller.transport, info.id);
+  }
+
+  /** Starts one that lives until `kill`, or until its `ttlSecs` have passed. */
+  static async create(options: SandboxOptions = {}): Promise<Sandbox> {
+    return (await Sandbox.spawn({ ...options, n: 1 }))[0]!;
+  }
+
+  /** Starts `n` in one request: all of them, or none. */
+  static async spawn(options: SandboxOptions & { n?: number } = {}): Promise<SandboxGroup> {
+    const controller = options.controller ?? new Controller(options);
+    const snapshotTag = settings.tag(options.snapshotTag);
+    return group(controller, await controller.spawnSandboxes({ ...options, snapshotTag }));
+  }
+
+  /** One that is already running. */
+  static async connect(
+    id: string,
+    options: ControllerOptions & { controller?: Controller } = {},
+  ): Promise<Sandbox> {
+    const controller = options.controller ?? new Controller(options);
+    return new Sandbox(controller, await controller.getSandbox(id));
+  }
+
+  /** Starts one, and kills it when `use` has ended. */
+  static async with<T>(options: SandboxOptions, use: (sandbox: Sandbox) => T | Promise<T>): Promise<T> {
+    const sandbox = await Sandbox.create(options);
+    try {
+      return await use(sandbox);
+    } finally {
+      await sandbox.kill();
+    }
+  }
+
+  /** Runs a program to its end, with no shell. An exit code other than 0 does not throw. */
+  exec(args: readonly string[], options?: RunOptions): Promise<ExecResult> {
+    return this.controller.execCommand(this.id, args, options);
+  }
+
+  /** Starts a program, and streams its output. */
+  start(args: readonly string[], options: StartOptions = {}): Promise<Process> {
+    return Process.start(this.controller.transport, this.id, args, options);
+  }
+
+  /**
+   * Runs code in the warm interpreter, and throws `EvalError` if that fails.
+   *
+   * It gives the final expression's JSON form where there is one, and otherwise its repr. An integer
+   * that a number cannot hold is a bigint.
+   */
+  async eval(code: string, options?: EvalOptions): Promise<unknown> {
+    const done = await this.evaluate(code, options);
+    const { value, result } = done;
+    if (done.error !== null) throw new EvalError(done);
+    if (result === null) return null;
+    if (typeof value === "number" && !Number.isSafeInteger(value) && /^-?\d+$/.test(result)) {
+      return BigInt(result);
+    }
+    return value ?? (NULLS.includes(result) ? null : result);
+  }
+
+  /** Like `eval`, but it gives the output and the error too, and does not throw that. */
+  evaluate(code: string, options?: EvalOptions): Promise<EvalResult> {
+    return this.controller.evalCode(this.id, code, options);
+  }
+
+  /** Starts `n` children with this sandbox's memory and files. They can outlive it. */
+  async fork(n = 1, options: ChildOptions = {}): Promise<SandboxGroup> {
+    return group(this.controller, await this.controller.forkSandbox(this.id, { ...options, n }));
+  }
+
+  /** Saves this sandbox as a snapshot, which stays until it is deleted. */
+  branch(options?: BranchOptions): Promise<SnapshotInfo> {
+    return this.controller.branchSandbox(this.id, options);
+  }
+
+  /** Goes back to a snapshot, with the same id. */
+  async rollback(snapshot: string | SnapshotInfo): Promise<void> {
+    const tag = typeof snapshot === "string" ? snapshot : snapshot.tag;
+    this.info = await this.controller.rollbackSandbox(this.id, tag);
+  }
+
+  async refresh(): Promise<SandboxInfo> {
+    return (this.info = await this.controller.getSandbox(this.id));
+  }
+
+  ping(): Promise<PingResult> {
+    return this.controller.pingSandbox(this.id);
+  }
+
+  /** The guest's console. */
+  logs(): Promise<string> {
+    return this.controller.sandboxLogs(this.id);
+  }
+
+  /** Ends it. It is no error if it has already ended. */
+  async kill(): Promise<void> {
+    try {
+      await this.controller.killSandbox(this.id);
+    } catch (error) {
+      if (!(error instanceof ControllerError && error.status === 404)) throw error;
+    }
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.kill();
+  }
+}
+
+function group(controller: Controller, infos: SandboxInfo[]): SandboxGroup {
+  const sandboxes = infos.map((info) => new Sandbox(controller, info));
+  const kill = async () => {
+    const errors: unknown[] = [];
+    for (const sandbox of sandboxes) await sandbox.kill().catch((error) => errors.push(error));
+    if (errors.length > 0) throw errors[0];
+  };
+  const methods = { kill: { value: kill }, [Symbol.asyncDispose]: { value: kill } };
+  return Object.defineProperties(sandboxes, methods) as SandboxGroup;
+}
