@@ -1,0 +1,66 @@
+"""The tests need the daemon and the snapshot that scripts/test-sdks provides."""
+
+import os
+from pathlib import Path
+
+import pytest
+from offshoot import Controller
+from programs import run
+
+
+def pytest_configure():
+    if not os.environ.get("OFFSHOOT_URL"):
+        raise pytest.UsageError("run these tests with scripts/test-sdks")
+
+
+@pytest.fixture(scope="session")
+def offshoot_options():
+    return {"network": {"egress": "none"}}
+
+
+@pytest.fixture(scope="session")
+def guest(offshoot_source):
+    """One sandbox for the tests that leave nothing in it which another could trip over."""
+    with offshoot_source.fork() as (child,):
+        yield child
+
+
+@pytest.fixture(scope="session")
+def echo_port(guest):
+    """A server in `guest` that echoes, and adds `bye` after the end of its input."""
+    guest.eval("""
+import socket, threading
+listener = socket.create_server(("127.0.0.1", 0))
+def echo(peer):
+    with peer:
+        while data := peer.recv(65536):
+            peer.sendall(data)
+        peer.sendall(b"bye")
+def serve():
+    while True:
+        threading.Thread(target=echo, args=(listener.accept()[0],)).start()
+threading.Thread(target=serve).start()
+""")
+    return guest.eval("listener.getsockname()[1]")
+
+
+@pytest.fixture
+def controller():
+    return Controller()
+
+
+@pytest.fixture
+def forkd_env(controller):
+    return {"FORKD_URL": controller.base_url, "FORKD_TOKEN": controller.token}
+
+
+@pytest.fixture(scope="session")
+def image_files():
+    """A kernel and a root, in the folder that the daemon may read."""
+    program = [os.environ["OFFSHOOT"], "build", "python-numpy", "--prepare"]
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "offshoot")
+    root = cache / f"root-{run(program).strip()}" / "root.ext4"
+    kernel = max(cache.glob("kernel-*/vmlinux"), key=lambda path: path.stat().st_mtime)
+    allowed = Path(os.environ["OFFSHOOT_TEST_ALLOWED"])
+    run(["cp", "--sparse=always", kernel, root, allowed])
+    return {"kernel": str(allowed / kernel.name), "rootfs": str(allowed / root.name)}

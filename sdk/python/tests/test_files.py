@@ -1,0 +1,53 @@
+"""A sandbox's files."""
+
+import os
+
+import pytest
+from offshoot import ControllerError
+
+
+def test_files_are_written_listed_moved_and_removed(guest):
+    files, odd = guest.files, "/tmp/listed/a b+c&d#é%20"
+
+    info = files.write(odd, "é\r\n", mode=0o600, user="nobody")
+
+    assert (info["size"], info["mode"], info["owner"]) == (4, "600", "nobody")
+    assert files.read(odd) == "é\r\n"
+    assert [entry["path"] for entry in files.list("/tmp/listed")] == [odd]
+    assert files.mkdir("/tmp/listed/sub")["kind"] == "dir"
+    files.move(odd, "/tmp/listed/sub/b")
+    assert (files.exists(odd), files.exists("/tmp/listed/sub/b")) == (False, True)
+    files.write_archive("/tmp/unpacked", b"".join(files.read_archive("/tmp/listed/sub")))
+    assert guest.commands.run("find /tmp/unpacked -type f | xargs cat").stdout == "é\r\n"
+    files.remove("/tmp/listed")
+    with pytest.raises(ControllerError) as refusal:
+        files.stream(odd)
+    assert refusal.value.status == 404
+
+
+def test_a_file_is_copied_in_and_out(guest, tmp_path):
+    data, local = os.urandom(3 << 20), tmp_path / "local"
+    local.write_bytes(data)
+    local.chmod(0o750)
+
+    assert guest.files.upload(local, "/tmp/copied")["mode"] == "750"
+    local.write_bytes(b"old")
+    with pytest.raises(ControllerError):
+        guest.files.download("/tmp/absent", local)
+    assert local.read_bytes() == b"old"
+    guest.files.download("/tmp/copied", local)
+
+    assert local.read_bytes() == data
+    assert list(tmp_path.iterdir()) == [local]
+
+
+def test_a_write_whose_source_fails_changes_nothing(guest):
+    def failing():
+        yield b"half"
+        raise KeyError
+
+    guest.files.write("/tmp/whole", b"")
+    with pytest.raises(KeyError):
+        guest.files.write("/tmp/whole", failing())
+
+    assert guest.files.read_bytes("/tmp/whole") == b""

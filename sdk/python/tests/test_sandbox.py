@@ -1,0 +1,77 @@
+"""A sandbox's life, exec and eval."""
+
+import pytest
+from offshoot import CommandResult, ControllerError, EvalError, Sandbox
+
+
+def test_a_block_kills_its_sandboxes_also_when_it_raises(controller, offshoot_options):
+    options = {**offshoot_options, "env": {"A": "b"}, "labels": {"k": "v"}, "ttl_secs": 3600}
+    with pytest.raises(KeyError), Sandbox.spawn("python", 2, **options) as (first, second):
+        assert Sandbox.connect(first.id).info["labels"] == {"k": "v"}
+        assert first.refresh()["network"]["egress"] == "none"
+        assert second.commands.run("echo $A").stdout == "b\n"
+        first.kill()
+        raise KeyError
+
+    assert not {first.id, second.id} & {info["id"] for info in controller.list_sandboxes()}
+    with pytest.raises(ControllerError, match=f"sandbox {first.id} not found"):
+        first.files.exists("/")
+
+
+def test_forks_diverge_and_outlive_their_source(sandbox):
+    sandbox.eval("x = [0]")
+
+    with sandbox.fork(2) as children:
+        sandbox.kill()
+        grown = [child.eval(f"x.append({n}); x") for n, child in enumerate(children)]
+
+    assert grown == [[0, 0], [0, 1]]
+
+
+def test_a_rollback_keeps_the_id(sandbox, controller):
+    id = sandbox.id
+    sandbox.eval("x = 1")
+    early = sandbox.branch(wait=False)
+    saved = sandbox.branch("saved.1")
+    sandbox.eval("x = 2")
+
+    sandbox.rollback(saved)
+
+    assert (sandbox.id, sandbox.info["snapshot_tag"], sandbox.eval("x")) == (id, "saved.1", 1)
+    assert controller.get_snapshot(early["tag"])["branched_from"] == id
+    controller.delete_snapshot("saved.1")
+
+
+def test_exec_takes_its_options(guest):
+    script = "echo $A $PWD $(id -un) $(cat); echo no >&2; exit 3"
+
+    done = guest.exec(["sh", "-c", script], env={"A": "é"}, cwd="/tmp", user="nobody", stdin="in")
+
+    assert done == CommandResult("é /tmp nobody in\n", "no\n", 3)
+    assert guest.commands.run(["sleep", "600"], timeout=0.5).timed_out
+    assert guest.ping()["pong"] and isinstance(guest.logs(), str)
+
+
+@pytest.mark.parametrize(
+    "code, value",
+    [
+        ("2+2", 4),
+        ("2**80", 2**80),
+        ("'None'", "None"),
+        ("None", None),
+        ("False", False),
+        ("unused = 1", None),
+        ("np.arange(2)", [0, 1]),
+        ("{1}", "{1}"),
+    ],
+)
+def test_eval_gives_the_value_or_else_the_repr(guest, code, value):
+    assert guest.eval(code) == value
+
+
+def test_an_eval_error_has_the_output_and_the_traceback(guest):
+    with pytest.raises(EvalError, match="ZeroDivisionError") as raised:
+        guest.eval("print('before'); 1/0")
+
+    assert raised.value.result.stdout == "before\n"
+    assert "Traceback" in raised.value.result.stderr

@@ -1,0 +1,110 @@
+"""Finding the daemon, waiting for it, and failing."""
+
+import asyncio
+import pickle
+import socket
+import socketserver
+from threading import Thread
+
+import pytest
+from offshoot import (
+    AsyncController,
+    Controller,
+    ControllerError,
+    NoDaemonError,
+    Sandbox,
+    TransportError,
+)
+
+
+def url(server):
+    return f"http://127.0.0.1:{server.getsockname()[1]}"
+
+
+def test_with_no_daemon_the_error_says_how_to_start_one():
+    with socket.socket() as not_listening:
+        not_listening.bind(("127.0.0.1", 0))
+
+        with pytest.raises(NoDaemonError, match="start one with `offshoot serve`"):
+            Sandbox(controller=Controller(url(not_listening)))
+        with pytest.raises(NoDaemonError, match="start one with `offshoot serve`"):
+            asyncio.run(AsyncController(url(not_listening)).version())
+
+
+def test_a_spawn_that_gets_no_reply_is_not_sent_again():
+    requests = []
+
+    class HangUp(socketserver.StreamRequestHandler):
+        def handle(self):
+            requests.append(self.rfile.readline())
+
+    with socketserver.TCPServer(("127.0.0.1", 0), HangUp) as server:
+        Thread(target=server.serve_forever, args=(0.01,)).start()
+        try:
+            with pytest.raises(TransportError):
+                Controller(url(server.socket)).spawn_sandboxes("python")
+            with pytest.raises(TransportError):
+                asyncio.run(AsyncController(url(server.socket)).spawn_sandboxes("python"))
+        finally:
+            server.shutdown()
+
+    assert requests == [b"POST /v1/sandboxes HTTP/1.1\r\n"] * 2
+
+
+def test_a_silent_daemon_is_given_up_on():
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        with pytest.raises(TransportError):
+            Controller(url(silent), timeout=0.1).list_sandboxes()
+
+
+def test_a_call_outlasts_the_controllers_timeout(guest):
+    hasty = Controller(timeout=0.5)
+
+    assert hasty.exec_command(guest.id, ["sleep", "1"])["exit_code"] == 0
+    assert hasty.eval_code(guest.id, "import time; time.sleep(1)", 10**7)["error"] is None
+
+
+def test_a_refusal_has_the_status_and_the_cause_also_when_pickled():
+    with pytest.raises(ControllerError, match="snapshot absent not found") as refusal:
+        Sandbox("absent")
+
+    copy = pickle.loads(pickle.dumps(refusal.value))
+    assert (copy.status, copy.cause) == (404, "snapshot absent not found")
+    with pytest.raises(ControllerError, match="invalid bearer token.*OFFSHOOT_TOKEN"):
+        Controller(token="wrong").version()
+
+
+def test_settings_fall_back_in_order(monkeypatch, tmp_path):
+    for name in "OFFSHOOT_URL", "OFFSHOOT_HOME":
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path))
+    early = Controller()
+    assert (early.base_url, early.token) == ("http://127.0.0.1:8889", None)
+
+    (tmp_path / "offshoot").mkdir()
+    (tmp_path / "offshoot" / "token").write_text("stored\n")
+    assert early.token == "stored"
+    for port, prefix in enumerate(["FORKD", "OFFSHOOT"], 1):
+        monkeypatch.setenv(f"{prefix}_URL", f"127.0.0.1:{port}/")
+        monkeypatch.setenv(f"{prefix}_TOKEN", prefix)
+        assert (Controller().base_url, Controller().token) == (f"http://127.0.0.1:{port}", prefix)
+
+
+def test_a_proxy_is_not_asked_for_loopback(monkeypatch):
+    with socket.socket() as proxy:
+        proxy.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("http_proxy", url(proxy))
+        monkeypatch.setenv("no_proxy", "")
+
+        assert Controller().version()["api"] == "v1"
+
+
+def test_mistakes_are_caught_before_they_reach_another_route(controller, guest):
+    with pytest.raises(TypeError, match="'netwrok' is not a spawn option"):
+        Sandbox(netwrok={"egress": "none"})
+    with pytest.raises(TypeError, match="commands.run takes a line"):
+        guest.exec("echo hi")
+    with pytest.raises(ValueError):
+        controller.get_sandbox("..")
+    with pytest.raises(ControllerError, match="not found"):
+        controller.get_sandbox(f"{guest.id}/logs")
