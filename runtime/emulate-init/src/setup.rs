@@ -11,7 +11,7 @@ use offshoot_emulate_init::{CARRIED, CARRIED_PATH, Job, Source};
 use rustix::fs::inotify;
 use rustix::mount::{MountFlags, mount_bind};
 use rustix::process::{Resource, Rlimit, setrlimit};
-use rustix::thread::{sched_getaffinity, sched_setaffinity};
+use rustix::thread::{CpuSet, sched_setaffinity};
 use rustix::time::{ClockId, clock_settime};
 
 const SCRATCH_DISK: &str = "/dev/vda";
@@ -21,12 +21,8 @@ const OPEN_FILES: Rlimit = Rlimit { current: Some(1024), maximum: Some(512 << 10
 
 /// Loads the drivers, and opens the port that leads out.
 pub fn open_wire() -> io::Result<File> {
-    // QEMU rewrites CPU 0's virtualization flags from other threads without a lock, which crashes
-    // a host that runs a guest there. Every process inherits this.
-    let mut cpus = sched_getaffinity(None)?;
-    cpus.unset(0);
-    sched_setaffinity(None, &cpus).map_err(doing("keep off CPU 0"))?;
     early::load_drivers()?;
+    start_cpus().map_err(doing("start the CPUs"))?;
 
     // The driver adds the port in the background.
     let watch = inotify::init(inotify::CreateFlags::CLOEXEC)?;
@@ -43,6 +39,21 @@ pub fn open_wire() -> io::Result<File> {
         }
         rustix::io::read(&watch, &mut [0; 4096])?;
     }
+}
+
+/// While a PCI device's address changes, QEMU can send another CPU's write to the wrong device. If that
+/// is the end of a timer interrupt, the CPU never gets another. So the kernel boots on one CPU.
+fn start_cpus() -> io::Result<()> {
+    early::mount("sysfs", "/sys", "sysfs", MountFlags::empty(), c"")?;
+    let (mut others, switch) =
+        (CpuSet::new(), |cpu| format!("/sys/devices/system/cpu/cpu{cpu}/online"));
+    for cpu in (1..).take_while(|cpu| Path::new(&switch(*cpu)).exists()) {
+        fs::write(switch(cpu), "1")?;
+        others.set(cpu);
+    }
+    // QEMU rewrites CPU 0's virtualization flags from other threads without a lock, which crashes
+    // a host that runs a guest there. Every process inherits this.
+    Ok(sched_setaffinity(None, &others)?)
 }
 
 pub fn set_date(since_epoch: Duration) -> io::Result<()> {

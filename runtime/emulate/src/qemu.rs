@@ -152,10 +152,10 @@ fn machine(tools: &Tools) -> Command {
     // QEMU does not see virtiofsd write to a page, and would go on running the code that it had
     // translated from there. `init_on_alloc` has the CPU clear each page first, which it does see.
     // Without `tsc_early_khz`, the kernel times its counter against emulated chips, badly under load.
-    // A one-shot timer that is lost stops a CPU's timers for good. A periodic one ticks again.
+    // Init starts the other CPUs, once the PCI devices have their addresses.
     let cmdline = format!(
         "console=ttyS0 quiet panic=-1 mitigations=off nowatchdog no_timer_check cryptomgr.notests \
-         init_on_alloc=1 nohz=off highres=off tsc=reliable tsc_early_khz={}",
+         init_on_alloc=1 maxcpus=1 tsc=reliable tsc_early_khz={}",
         tsc_khz()
     );
 
