@@ -13,6 +13,12 @@ pub struct Config {
     pub cache: PathBuf,
     /// The folders under which a [`Mount`](crate::Mount) may lie. There are none by default.
     pub allowed_paths: Vec<PathBuf>,
+    /// Whether sandboxes outlast this process, for the next runtime of the home to adopt. By default they end with it.
+    pub lasting: bool,
+    /// The most sandboxes at a time, 4096 by default. The limit on open files may allow fewer.
+    pub max_sandboxes: usize,
+    /// The most BRANCHes and forks that are waiting or being written, 256 by default.
+    pub max_branches: usize,
 }
 
 impl Config {
@@ -29,7 +35,14 @@ impl Config {
     pub fn with_home(home: impl Into<PathBuf>) -> Result<Self, Error> {
         let home = path::absolute(home.into())
             .map_err(|error| Error::InvalidInput(format!("invalid home: {error}")))?;
-        Ok(Self { home, cache: xdg("XDG_CACHE_HOME", ".cache")?, allowed_paths: Vec::new() })
+        Ok(Self {
+            home,
+            cache: xdg("XDG_CACHE_HOME", ".cache")?,
+            allowed_paths: Vec::new(),
+            lasting: false,
+            max_sandboxes: 4096,
+            max_branches: 256,
+        })
     }
 
     /// Lets sandboxes mount this folder, and those in it.

@@ -84,6 +84,9 @@ pub enum Error {
     /// An image could not be fetched or built.
     #[error("{0}")]
     Build(String),
+    /// The host or the runtime is at a limit, as the text says. Nothing was done, and a later try may succeed.
+    #[error("{0}")]
+    Busy(String),
     /// This host cannot run guests.
     #[error("this host cannot run guests: {0}")]
     NoKvm(String),

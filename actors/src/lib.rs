@@ -27,9 +27,12 @@
 #![deny(missing_docs)]
 
 mod access;
+mod admission;
 mod build;
 mod config;
 mod error;
+mod events;
+mod ledger;
 mod link;
 mod mail;
 mod recipe;
@@ -43,13 +46,15 @@ pub use access::{Egress, Mount};
 pub use build::{BootOptions, BuildOptions};
 pub use config::Config;
 pub use error::Error;
+pub use events::{Event, Events};
 pub use offshoot_store::{InvalidTag, Tag};
+pub use ractor;
 pub use recipe::Recipe;
-pub use runtime::{Runtime, check_kvm};
+pub use runtime::{Runtime, check_jail, check_kvm};
 pub use sandbox::{
     BranchOptions, Code, Command, Download, Evaluation, Exit, FileInfo, FileKind, Files, Output,
-    Pong, Process, ProcessControl, ProcessEvent, ProcessInput, Sandbox, SandboxId, SandboxInfo,
-    SandboxStatus, SpawnOptions, Tunnel, Upload,
+    Pong, Process, ProcessControl, ProcessEvent, ProcessInput, Restart, Sandbox, SandboxId,
+    SandboxInfo, SandboxStatus, SpawnOptions, Tunnel, Upload,
 };
 pub use snapshot::{
     Dependents, Pack, Snapshot, SnapshotDetails, SnapshotInfo, SnapshotStatus, UnpackOptions,

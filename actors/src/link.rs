@@ -14,7 +14,7 @@ use offshoot_net::{Gate, Link, LinkError};
 use ractor::{Actor, ActorId, ActorProcessingErr, ActorRef};
 
 use crate::error::Result;
-use crate::mail::{OwnedTask, Reply, ask};
+use crate::mail::{OwnedTask, Reply, ask, crash};
 use crate::root::Nursery;
 
 const POOL_SIZE: usize = 4;
@@ -23,6 +23,7 @@ const POOL_SIZE: usize = 4;
 pub enum LinkMsg {
     /// Serve a guest under this policy. Gives the TAP, or why there is none.
     Attach(Gate, Reply<Result<OwnedFd, String>>),
+    Crash,
 }
 
 pub enum Phase {
@@ -47,9 +48,10 @@ impl Actor for LinkActor {
     async fn handle(
         &self,
         myself: ActorRef<LinkMsg>,
-        LinkMsg::Attach(gate, reply): LinkMsg,
+        message: LinkMsg,
         phase: &mut Phase,
     ) -> Result<(), ActorProcessingErr> {
+        let LinkMsg::Attach(gate, reply) = message else { return crash() };
         let Phase::Ready(ready) = phase else { return Ok(()) };
         let made = match ready.take() {
             Some(made) => Ok(made),

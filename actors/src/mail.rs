@@ -58,6 +58,11 @@ impl Drop for OwnedTask {
     }
 }
 
+/// How an actor ends that is told to crash, for a test of its supervision.
+pub fn crash() -> Result<(), ractor::ActorProcessingErr> {
+    Err("it was told to crash".into())
+}
+
 pub fn unix_seconds(time: SystemTime) -> u64 {
     time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs()
 }

@@ -7,18 +7,26 @@ use offshoot_folder::Allowed;
 use offshoot_image::Cache;
 use offshoot_store::Store;
 use offshoot_vmm::client::Spawner;
-use ractor::Actor;
+use ractor::{Actor, ActorCell};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::sync::{Semaphore, broadcast};
 
 use crate::error::{Result, lift};
+use crate::ledger::Ledger;
 use crate::mail::blocking;
 use crate::root::{Root, RootActor, RootMsg, Seed, Services};
+use crate::sandbox::adopt;
 
-use crate::{Config, Error, Sandbox, SandboxId, Snapshot, Tag, Workspace};
+use crate::{Config, Error, Event, Events, Sandbox, SandboxId, Snapshot, Tag, Workspace, events};
 
 /// Tests whether this host can run guests, by running guest code. It blocks for a moment.
 pub fn check_kvm() -> Result<()> {
     offshoot_vmm::probe::check().map_err(|error| Error::NoKvm(error.to_string()))
+}
+
+/// Tests whether this host can jail a VMM. Where it cannot, every spawn fails.
+pub fn check_jail() -> Result<()> {
+    offshoot_vmm::jail::check().map_err(lift)
 }
 
 /// A home with its snapshots and sandboxes. Dropping the last clone ends the sandboxes.
@@ -29,6 +37,8 @@ pub struct Runtime(Arc<Owner>);
 struct Owner {
     root: Root,
     cache: Cache,
+    config: Config,
+    events: broadcast::WeakSender<Event>,
 }
 
 impl Drop for Owner {
@@ -38,32 +48,54 @@ impl Drop for Owner {
 }
 
 impl Runtime {
-    /// Opens or creates the home. A sandbox takes four descriptors, so this raises the process's
-    /// soft limit on them to the hard one.
+    /// Opens or creates the home, and adopts the sandboxes that a [lasting](Config::lasting) runtime left
+    /// there. A sandbox takes several descriptors, so this raises the process's soft limit to the hard one.
     pub async fn start(config: Config) -> Result<Self> {
+        Self::start_under(config, None).await
+    }
+
+    /// Like [`Self::start`], with the root as a child of the caller's own actor. That is told when the
+    /// runtime ends, and when it ends itself, so do the runtime and its sandboxes.
+    pub async fn start_linked(config: Config, supervisor: ActorCell) -> Result<Self> {
+        Self::start_under(config, Some(supervisor)).await
+    }
+
+    async fn start_under(config: Config, supervisor: Option<ActorCell>) -> Result<Self> {
         let most = getrlimit(Resource::Nofile).maximum;
         let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
-
-        let dir = config.home.join("store");
-        let (store, snapshots, workspaces) = blocking(move || {
-            let (store, snapshots) = Store::open(&dir).map_err(lift)?;
-            let workspaces = store.workspaces().map_err(lift)?;
-            Ok((store, snapshots, workspaces))
-        })
-        .await?;
-        let allowed = Allowed::new(&config.allowed_paths, &[&config.home, &config.cache]);
-        let allowed = Arc::new(allowed.map_err(lift)?);
-        let services =
-            Services { store, spawner: Arc::new(Spawner::new(offshoot_payload::SPAWNER)) };
-        let seed = Seed {
-            services: Arc::new(services),
-            allowed: Arc::clone(&allowed),
-            snapshots,
-            workspaces,
+        let seed = open(&config).await?;
+        let (allowed, branches, events) = (
+            Arc::clone(&seed.allowed),
+            Arc::clone(&seed.branches),
+            seed.services.events.downgrade(),
+        );
+        let started = match supervisor {
+            Some(supervisor) => Actor::spawn_linked(None, RootActor, seed, supervisor).await,
+            None => Actor::spawn(None, RootActor, seed).await,
         };
-        let started = Actor::spawn(None, RootActor, seed).await;
-        let (actor, _) = started.map_err(|_| Error::ShutDown)?;
-        Ok(Self(Arc::new(Owner { root: Root { actor, allowed }, cache: Cache::new(config.cache) })))
+        let root = Root { actor: started.map_err(|_| Error::ShutDown)?.0, allowed, branches };
+        Ok(Self(Arc::new(Owner { root, cache: Cache::new(config.cache.clone()), config, events })))
+    }
+
+    /// What it was started with.
+    pub fn config(&self) -> &Config {
+        &self.0.config
+    }
+
+    /// All that happens from now on.
+    pub fn subscribe(&self) -> Events {
+        Events(self.0.events.upgrade().unwrap_or_else(|| broadcast::Sender::new(1)).subscribe())
+    }
+
+    /// How many BRANCHes and forks are waiting or being written.
+    pub fn branches_in_flight(&self) -> usize {
+        max_branches(self.config()) - self.0.root.branches.available_permits()
+    }
+
+    /// Crashes the snapshot, sandbox or link actor that `pick` chooses. It is for Offshoot's own tests.
+    #[doc(hidden)]
+    pub fn crash_an_actor(&self, pick: u64) {
+        let _ = self.0.root.actor.cast(RootMsg::Crash(pick));
     }
 
     pub(crate) fn root(&self) -> &Root {
@@ -102,4 +134,56 @@ impl Runtime {
         self.0.root.actor.stop(None);
         let _ = self.0.root.actor.wait(None).await;
     }
+
+    /// Finishes the snapshots that are being written, frees the home, and leaves the sandboxes running
+    /// for its next runtime. Unless this one is [lasting](Config::lasting), it is [`Self::shutdown`].
+    pub async fn detach(&self) {
+        if !self.config().lasting {
+            return self.shutdown().await;
+        }
+        let _ = self.0.root.actor.cast(RootMsg::Detach);
+        let _ = self.0.root.actor.wait(None).await;
+    }
+}
+
+fn max_branches(config: &Config) -> usize {
+    config.max_branches.min(Semaphore::MAX_PERMITS)
+}
+
+/// After an error, what an earlier runtime left running is as it was.
+async fn open(config: &Config) -> Result<Seed> {
+    let (home, lasting) = (config.home.clone(), config.lasting);
+    let (mut store, snapshots, ledger) = blocking(move || {
+        let (store, snapshots) = Store::open_unswept(&home.join("store")).map_err(lift)?;
+        Ok((store, snapshots, Ledger::open(home.join("running"))?))
+    })
+    .await?;
+    let allowed = Allowed::new(&config.allowed_paths, &[&config.home, &config.cache]);
+    let allowed = Arc::new(allowed.map_err(lift)?);
+    let (adoptees, unused) = adopt::find(&ledger, &mut store, &allowed).await?;
+    let (store, workspaces) = blocking(move || {
+        let store = store.sweep().map_err(lift)?;
+        let workspaces = store.workspaces().inspect_err(|_| store.keep_all()).map_err(lift)?;
+        Ok((store, workspaces))
+    })
+    .await?;
+    ledger.keep_all(false);
+    drop(unused);
+    let spawner = Arc::new(Spawner::new(offshoot_payload::SPAWNER, lasting));
+    let services = Services {
+        store,
+        spawner,
+        ledger,
+        lasting,
+        events: broadcast::Sender::new(events::CAPACITY),
+    };
+    Ok(Seed {
+        services: Arc::new(services),
+        allowed,
+        branches: Arc::new(Semaphore::new(max_branches(config))),
+        max_sandboxes: config.max_sandboxes,
+        snapshots,
+        workspaces,
+        adoptees,
+    })
 }

@@ -4,6 +4,7 @@
 
 pub mod client;
 pub mod gateway;
+pub mod tls;
 mod token;
 pub mod types;
 

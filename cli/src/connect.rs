@@ -83,7 +83,10 @@ impl Daemon {
         let progress =
             Progress::starting("Starting a daemon in the background (`offshoot stop` ends it)");
         let mut command = Command::new(env::current_exe()?);
-        command.args(["serve", "--bind", DEFAULT_ADDRESS]).env_remove("FORKD_TOKEN_FILE");
+        command.args(["serve", "--bind", DEFAULT_ADDRESS]);
+        for name in ["FORKD_TOKEN_FILE", "FORKD_TLS_CERT", "FORKD_TLS_KEY"] {
+            command.env_remove(name);
+        }
         command.env("OFFSHOOT_HOME", &self.home).current_dir("/");
         // A daemon with the token of the home would refuse the very command that started it.
         command.envs(self.token.iter().map(|token| (crate::serve::HANDED_TOKEN, token)));

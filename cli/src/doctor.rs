@@ -18,7 +18,7 @@ use crate::print::{Printer, lines};
 
 /// About what the quickstart takes in the cache, and again in the home.
 const WANTED_MIB: u64 = 1500;
-/// Four for each of a thousand sandboxes, and their calls.
+/// Eight for each of a thousand sandboxes.
 const WANTED_DESCRIPTORS: u64 = 8192;
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
@@ -59,6 +59,7 @@ pub fn run(config: &Config, daemon: &Daemon, out: Printer) -> Result<ExitCode> {
     // The emulated host makes its own links.
     let links = (kvm.status == Status::Ok).then(links);
     let mut checks: Vec<_> = [kvm].into_iter().chain(links).collect();
+    checks.push(jail());
     let lacks = offshoot_image::lacks();
     checks.extend(lacks.is_empty().then(|| Check::ok("images", "mmdebstrap can build images")));
     checks.extend(
@@ -96,6 +97,18 @@ fn kvm() -> Check {
         }
     };
     Check::lacking("kvm", Status::Warn, format!("{error}; the emulated host will be used"), fix)
+}
+
+fn jail() -> Check {
+    match offshoot::check_jail() {
+        Ok(()) => Check::ok("jail", "VMMs can be confined by seccomp"),
+        Err(error) => Check::lacking(
+            "jail",
+            Status::Fail,
+            format!("{error}; no sandbox will start"),
+            "use a kernel with CONFIG_SECCOMP_FILTER, and let a container call seccomp and capset",
+        ),
+    }
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -136,7 +149,7 @@ fn descriptors() -> Check {
         Some(most @ ..WANTED_DESCRIPTORS) => Check::lacking(
             "open files",
             Status::Warn,
-            format!("the hard limit of {most} is enough for about {} sandboxes", most / 5),
+            format!("the hard limit of {most} is enough for about {} sandboxes", most / 8),
             format!("sudo prlimit --pid $$ --nofile=:{WANTED_DESCRIPTORS}"),
         ),
         _ => Check::ok("open files", "the hard limit is enough for 1000 sandboxes"),

@@ -15,6 +15,9 @@ use rustix::process::{
 
 pub const TOKEN: &str = "token";
 pub const LOG: &str = "daemon.log";
+pub const AUDIT_LOG: &str = "audit.log";
+/// Has files while sandboxes outlast a daemon.
+pub const RUNNING: &str = "running";
 /// Locked by the daemon, and holds its URL.
 const LOCK: &str = "daemon.lock";
 
@@ -63,20 +66,19 @@ pub fn holder(home: &Path) -> Option<Holder> {
     Some(Holder { pid: lock.pid?, url: fs::read_to_string(path).ok()? })
 }
 
-/// Ends the daemon of this home, and waits until it has gone.
-pub fn stop(home: &Path) -> Result<()> {
+/// Ends the daemon of this home with its sandboxes, and waits until it has gone. Gives whether there was one.
+pub fn stop(home: &Path) -> Result<bool> {
     let daemon = holder(home).and_then(|Holder { pid, .. }| {
         let pidfd = pidfd_open(pid, PidfdFlags::empty()).ok()?;
         // Had the daemon ended just now, its pid could be another process's.
         holder(home).filter(|still| still.pid == pid).map(|_| (pid, pidfd))
     });
     let Some((pid, pidfd)) = daemon else {
-        eprintln!("No daemon is running for {}.", home.display());
-        return Ok(());
+        return Ok(false);
     };
-    pidfd_send_signal(&pidfd, Signal::TERM)
+    pidfd_send_signal(&pidfd, Signal::INT)
         .with_context(|| format!("cannot stop the daemon (pid {pid})"))?;
     retry_on_intr(|| poll(&mut [PollFd::new(&pidfd, PollFlags::IN)], None))?;
     eprintln!("Stopped the daemon (pid {pid}).");
-    Ok(())
+    Ok(true)
 }

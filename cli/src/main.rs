@@ -10,6 +10,7 @@ mod forward;
 mod home;
 mod interrupt;
 mod lineage;
+mod log;
 mod moving;
 mod print;
 mod produced;
@@ -65,7 +66,7 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
         Verb::Cp(args) => copy::run(&daemon, &args, out),
         Verb::PortForward(args) => forward::run(&daemon, &args, out),
         Verb::Rollback { id, tag } => sandboxes::rollback(&daemon, &id, &tag, out),
-        Verb::Stop => home::stop(&config.home),
+        Verb::Stop => serve::stop(&config),
         Verb::Quickstart { n } => quickstart::run(&config, &daemon, n.into(), out),
         Verb::Build(args) => build::run(&config, &daemon, args, out),
         Verb::FromImage(args) => build::from_image(&config, &daemon, args, out),

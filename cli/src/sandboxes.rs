@@ -44,6 +44,9 @@ pub fn request(tag: Option<&Tag>, settings: Settings) -> SpawnRequest {
         ttl_secs: settings.ttl_secs,
         reseed: Some(!settings.no_reseed),
         memory_limit_mib: settings.memory_limit_mib,
+        disk_limit_mib: settings.disk_limit_mib,
+        cpu_limit_percent: settings.cpu_limit_percent,
+        restart: settings.restart,
         ..SpawnRequest::new(tag.map(Tag::as_str), 1)
     }
 }

@@ -1,16 +1,19 @@
-//! `serve` and `emulate`.
+//! `serve`, `stop` and `emulate`.
 
-use std::env;
 use std::ffi::OsString;
-use std::io::stdin;
+use std::io::{stdin, stdout};
 use std::net::TcpListener;
 use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 use std::process::ExitCode;
+use std::{env, fs};
 
 use anyhow::{Context, Result, bail, ensure};
 use offshoot::{Config, Runtime};
 use offshoot_api::Token;
-use offshoot_api::gateway::Gateway;
+use offshoot_api::gateway::{AuditLog, Gateway};
+use offshoot_api::tls::Identity;
 use offshoot_api::types::Accel;
 use offshoot_emulate::Emulation;
 use offshoot_image::{Cache, EMULATED};
@@ -18,57 +21,149 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::args::{AccelChoice, Emulate, Serve};
 use crate::home::{self, Claim};
+use crate::log;
 use crate::progress::Progress;
 
 /// Carries the token to a daemon that another `offshoot` starts.
 pub const HANDED_TOKEN: &str = "OFFSHOOT_HANDED_TOKEN";
+const HANDED_TLS: [&str; 2] = ["OFFSHOOT_HANDED_CHAIN", "OFFSHOOT_HANDED_KEY"];
 /// A burst of clients may connect before the first is accepted.
 const BACKLOG: i32 = 4096;
 
+/// What a daemon in an emulated host cannot read for itself, and is handed in its environment.
+struct Secrets {
+    token: Option<Token>,
+    tls: Option<[String; 2]>,
+}
+
+impl Secrets {
+    fn read(config: &Config, args: &Serve) -> Result<Self> {
+        let handed =
+            || Token::new(&env::var(HANDED_TOKEN)?).context("the token that is set cannot be used");
+        if args.inside {
+            let [chain, key] =
+                HANDED_TLS.map(|name| env::var(name).ok().filter(|pem| !pem.is_empty()));
+            return Ok(Self {
+                token: (!args.no_auth).then(handed).transpose()?,
+                tls: chain.zip(key).map(Into::into),
+            });
+        }
+        let own = config.home.join(home::TOKEN);
+        let token = match (&args.token_file, args.no_auth) {
+            (_, true) => None,
+            (Some(path), _) => Some(Token::read(path)?),
+            (None, _) if env::var_os(HANDED_TOKEN).is_some() => Some(handed()?),
+            (None, _) => Some(Token::read_or_create(&own)?),
+        };
+        for path in [args.token_file.as_ref().unwrap_or(&own)].into_iter().chain(&args.tls_key) {
+            if path.metadata().is_ok_and(|file| file.mode() & 0o007 != 0) {
+                eprintln!("warning: any user may read {0}; run: chmod 600 {0}", path.display());
+            }
+        }
+        let read = |path: &PathBuf| {
+            fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))
+        };
+        let tls = args
+            .tls_cert
+            .as_ref()
+            .zip(args.tls_key.as_ref())
+            .map(|(chain, key)| anyhow::Ok([read(chain)?, read(key)?]));
+        Ok(Self { token, tls: tls.transpose()? })
+    }
+
+    fn identity(&self) -> Result<Option<Identity>> {
+        Ok(self.tls.as_ref().map(|[chain, key]| Identity::from_pem(chain, key)).transpose()?)
+    }
+}
+
 pub fn run(config: &Config, args: Serve) -> Result<ExitCode> {
-    let config = &args.allow_path.iter().fold(config.clone(), Config::allow_path);
     if args.inside {
-        let token =
-            (!args.no_auth).then(|| Token::new(&env::var(HANDED_TOKEN).unwrap_or_default()));
-        let listener = stdin().as_fd().try_clone_to_owned()?.into();
-        return serve_here(config, listener, token.transpose()?, || ());
+        let (listener, audit) =
+            (stdin().as_fd().try_clone_to_owned()?, stdout().as_fd().try_clone_to_owned()?);
+        return serve_here(
+            config,
+            &args,
+            listener.into(),
+            Secrets::read(config, &args)?,
+            AuditLog::to(audit.into()),
+            || (),
+        );
     }
     if let Some(dir) = args.allow_path.iter().find(|dir| !dir.is_dir()) {
         bail!("--allow-path {} is not a folder", dir.display());
     }
     let mut claim = Claim::take(&config.home)?;
-    let token = match (&args.token_file, args.no_auth) {
-        (_, true) => None,
-        (Some(path), _) => Some(Token::read(path)?),
-        (None, _) => Some(match env::var(HANDED_TOKEN) {
-            Ok(handed) => Token::new(&handed).context("the token that is set cannot be used")?,
-            Err(_) => Token::read_or_create(&config.home.join(home::TOKEN))?,
-        }),
-    };
-    let listener = listen(&args.bind, token.is_some())?;
-    let url = format!("http://{}", listener.local_addr()?);
+    let secrets = Secrets::read(config, &args)?;
+    let scheme = secrets.identity()?.map_or("http", |_| "https");
+    let audit = args.audit_log.clone().unwrap_or_else(|| config.home.join(home::AUDIT_LOG));
+    let audit =
+        AuditLog::open(&audit).with_context(|| format!("cannot open {}", audit.display()))?;
+    let listener = listen(&args.bind, secrets.token.is_some())?;
+    let address = listener.local_addr()?;
+    if !address.ip().is_loopback() && secrets.tls.is_none() {
+        eprintln!("warning: without --tls-cert, the token crosses the network in the clear");
+    }
+    let url = format!("{scheme}://{address}");
     claim.announce(&url)?;
     let announce = || eprintln!("Offshoot is listening on {url}");
 
     match (args.accel, (args.accel != AccelChoice::Emulated).then(offshoot::check_kvm)) {
-        (_, Some(Ok(()))) => return serve_here(config, listener, token, announce),
+        (_, Some(Ok(()))) => return serve_here(config, &args, listener, secrets, audit, announce),
         (AccelChoice::Kvm, Some(Err(error))) => {
             bail!("{error}; use --accel auto, or see `offshoot doctor`")
         }
         (_, Some(Err(error))) => eprintln!("Falling back on slow emulation, because {error}."),
         (_, None) => {}
     }
-
-    let mut inner: Vec<OsString> = vec!["serve".into(), "--inside".into()];
-    inner.extend(token.is_none().then(|| "--no-auth".into()));
-    for dir in &args.allow_path {
-        inner.extend(["--allow-path".into(), dir.canonicalize()?.into()]);
-    }
     let home = config.home.to_str().context("the home's path is not UTF-8")?;
-    let env = [("OFFSHOOT_HOME", home), (HANDED_TOKEN, token.as_ref().map_or("", Token::reveal))];
+    let [chain, key] = secrets.tls.unwrap_or_default();
+    let token = secrets.token.as_ref().map_or("", Token::reveal);
+    let env = [
+        ("OFFSHOOT_HOME", home),
+        (HANDED_TOKEN, token),
+        (HANDED_TLS[0], &chain),
+        (HANDED_TLS[1], &key),
+    ];
+    let inner = inner_args(&args)?;
+    rustix::stdio::dup2_stdout(audit.into_file())?;
     in_emulated_host(config, &args.allow_path, announce, |emulation| {
         emulation.serve(&inner, &env, listener)
     })
+}
+
+/// The daemon inside writes its audit log to its stdout.
+fn inner_args(args: &Serve) -> Result<Vec<OsString>> {
+    let caps = [
+        ("sandboxes", args.max_sandboxes),
+        ("branches", args.max_branches),
+        ("requests", args.max_requests),
+    ];
+    let mut inner: Vec<OsString> = vec!["serve".into(), "--inside".into()];
+    inner.extend(caps.map(|(name, most)| format!("--max-{name}={most}").into()));
+    inner.extend(args.no_auth.then(|| "--no-auth".into()));
+    for dir in &args.allow_path {
+        inner.extend(["--allow-path".into(), dir.canonicalize()?.into()]);
+    }
+    Ok(inner)
+}
+
+/// With no daemon, this process adopts what an earlier one left running, and ends that.
+pub fn stop(config: &Config) -> Result<()> {
+    if home::stop(&config.home)? {
+        return Ok(());
+    }
+    eprintln!("No daemon is running for {}.", config.home.display());
+    if fs::read_dir(config.home.join(home::RUNNING)).is_ok_and(|mut files| files.next().is_some()) {
+        let _claim = Claim::take(&config.home)?;
+        tokio::runtime::Runtime::new()?.block_on(async {
+            let runtime = Runtime::start(config.clone()).await?;
+            let count = runtime.sandboxes().await?.len();
+            runtime.shutdown().await;
+            eprintln!("Ended the {count} sandboxes that the last one left.");
+            anyhow::Ok(())
+        })?;
+    }
+    Ok(())
 }
 
 pub fn emulate(config: &Config, args: Emulate) -> Result<ExitCode> {
@@ -77,7 +172,7 @@ pub fn emulate(config: &Config, args: Emulate) -> Result<ExitCode> {
 
 fn in_emulated_host(
     config: &Config,
-    allowed: &[std::path::PathBuf],
+    allowed: &[PathBuf],
     booted: impl Fn(),
     run: impl FnOnce(Emulation<'_>) -> Result<u8, offshoot_emulate::EmulateError>,
 ) -> Result<ExitCode> {
@@ -117,27 +212,40 @@ fn listen(address: &str, has_token: bool) -> Result<TcpListener> {
 #[tokio::main]
 async fn serve_here(
     config: &Config,
+    args: &Serve,
     listener: TcpListener,
-    token: Option<Token>,
+    secrets: Secrets,
+    audit: AuditLog,
     announce: impl Fn(),
 ) -> Result<ExitCode> {
-    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
+    log::start()?;
     let (mut interrupt, mut terminate) =
         (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     listener.set_nonblocking(true)?;
-    let listener = tokio::net::TcpListener::from_std(listener)?;
-    let runtime = Runtime::start(config.clone()).await?;
+    let (listener, tls) = (tokio::net::TcpListener::from_std(listener)?, secrets.identity()?);
+    let mut config = args.allow_path.iter().fold(config.clone(), Config::allow_path);
+    (config.max_sandboxes, config.max_branches) =
+        (args.max_sandboxes as usize, args.max_branches as usize);
+    // An emulated host ends with its daemon.
+    config.lasting = !args.inside;
+    let runtime = Runtime::start(config).await?;
     let accel = if env::var_os(EMULATED).is_some() { Accel::Emulated } else { Accel::Kvm };
     announce();
-
+    if let count @ 1.. = runtime.sandboxes().await?.len() {
+        tracing::info!("adopted {count} sandboxes");
+    }
+    tokio::spawn(log::follow(runtime.subscribe()));
     let stop = async {
         tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
+        _ = interrupt.recv() => runtime.shutdown().await,
+        _ = terminate.recv() => runtime.detach().await,
         }
-        runtime.shutdown().await;
     };
-    Gateway { runtime: runtime.clone(), token, accel }.serve(listener, stop).await;
+    let (token, audit, max_requests, chaos) =
+        (secrets.token, Some(audit), args.max_requests, args.chaos);
+    Gateway { runtime: runtime.clone(), token, accel, tls, audit, max_requests, chaos }
+        .serve(listener, stop)
+        .await;
     // An image may still be building on a thread, which the runtime would wait for.
     std::process::exit(0)
 }

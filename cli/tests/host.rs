@@ -93,13 +93,19 @@ fn ctrl_c_or_a_kill_leaves_no_process_of_the_emulated_host() {
 
 /// In an emulated host, the default port is free whatever else this machine runs.
 #[test]
-fn quickstart_starts_a_daemon_cleans_up_and_stop_ends_it() {
+fn quickstart_by_an_ordinary_user_starts_a_daemon_cleans_up_and_stop_ends_it() {
     let home = tempdir().unwrap();
     stdout_of(&mut offshoot(home.path(), &["build", "--prepare", "python-numpy"]));
     let script = r#""$0" quickstart -n 3 && "$0" ls --json && "$0" images | cut -d' ' -f1 && "$0" stop &&
         ! grep -l '^offshoot' /proc/[2-9]*/comm /proc/1?*/comm"#;
     let mut command = offshoot(home.path(), &["emulate", "--allow-path"]);
-    command.arg(Path::new(OFFSHOOT).parent().unwrap()).args(["--", "sh", "-c", script, OFFSHOOT]);
+    // The user gets the cache and the program at paths that they may enter.
+    let as_user = r#"mkdir -p /tmp/user/offshoot /tmp/bin && mount --bind "$2" /tmp/user/offshoot && mount --bind "$1" /tmp/bin &&
+        chown 1234 /tmp/user && cd /tmp && export XDG_CACHE_HOME=/tmp/user OFFSHOOT_HOME=/tmp/user/home &&
+        exec setpriv --reuid=1234 --regid=1234 --clear-groups sh -c "$0" /tmp/bin/offshoot"#;
+    let (programs, cache) =
+        (Path::new(OFFSHOOT).parent().unwrap(), offshoot::Config::from_env().unwrap().cache);
+    command.arg(programs).args(["--", "sh", "-c", as_user, script]).args([programs, &cache]);
 
     let (status, stdout, stderr) = outcome(command.env("FORKD_TOKEN", "left-over-from-forkd"));
 

@@ -3,8 +3,9 @@
 use std::env;
 use std::io::{BufRead, BufReader};
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use offshoot_api::client::Client;
@@ -12,6 +13,8 @@ use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
 pub const TAG: &str = "python";
+/// Only a call that hangs takes this long.
+pub const HANG: Duration = Duration::from_secs(600);
 const RECIPE: &str = "python-numpy";
 
 /// Returns if this host has KVM, and else runs this program again in the emulated host. The client
@@ -40,43 +43,76 @@ pub fn move_to_a_host_with_kvm(offshoot: &Path) -> Result<()> {
 pub struct Daemon {
     pub client: Client,
     process: Child,
-    _home: TempDir,
+    offshoot: PathBuf,
+    pub home: TempDir,
 }
 
 impl Daemon {
     pub fn start(offshoot: &Path) -> Result<Self> {
         let home = tempfile::tempdir()?;
-        let command = || {
-            let mut command = Command::new(offshoot);
-            command
-                .env("OFFSHOOT_HOME", home.path())
-                .env_remove("FORKD_TOKEN_FILE")
-                .stdout(Stdio::null());
-            command
-        };
-        let (mut serve, mut build) = (command(), command());
-        serve.args(["serve", "--accel", "kvm", "--bind", "127.0.0.1:0"]).stderr(Stdio::piped());
-        let mut process = serve.spawn()?;
-        let mut said = BufReader::new(process.stderr.take().context("the daemon has no stderr")?);
-        let mut line = String::new();
-        said.read_line(&mut line)?;
-        std::thread::spawn(move || std::io::copy(&mut said, &mut std::io::stderr()));
-
-        let url = line.trim().strip_prefix("Offshoot is listening on ");
-        let url = url.with_context(|| format!("the daemon did not start: {line}"))?;
-        let token = std::fs::read_to_string(home.path().join("token"))?.trim().to_owned();
-        build
-            .args(["build", RECIPE, "--tag", TAG, "--daemon-url", url])
-            .env("OFFSHOOT_TOKEN", &token);
-        let daemon = Self { client: Client::new(url, Some(token)), process, _home: home };
-        succeed(&mut build)?;
+        let (process, client) = serve(offshoot, home.path())?;
+        let daemon = Self { client, process, offshoot: offshoot.into(), home };
+        succeed(command(offshoot, daemon.home.path()).args([
+            "build",
+            RECIPE,
+            "--tag",
+            TAG,
+            "--daemon-url",
+            daemon.client.url(),
+        ]))?;
         Ok(daemon)
     }
+
+    pub fn pid(&self) -> Pid {
+        Pid::from_child(&self.process)
+    }
+
+    /// Waits for its end, and starts the next one of its home.
+    pub fn replace(&mut self) -> Result<()> {
+        self.process.wait()?;
+        (self.process, self.client) = serve(&self.offshoot, self.home.path())?;
+        Ok(())
+    }
+}
+
+fn command(offshoot: &Path, home: &Path) -> Command {
+    let mut command = Command::new(offshoot);
+    command
+        .env_clear()
+        .envs(env::vars_os().filter(|(name, _)| !name.as_encoded_bytes().starts_with(b"FORKD_")));
+    command
+        .env("OFFSHOOT_HOME", home)
+        .env("OFFSHOOT_LOG", "warn")
+        .env_remove("OFFSHOOT_TOKEN")
+        .stdout(Stdio::null());
+    command
+}
+
+fn serve(offshoot: &Path, home: &Path) -> Result<(Child, Client)> {
+    let mut serve = command(offshoot, home);
+    let mut process = serve
+        .args(["serve", "--accel", "kvm", "--chaos", "--bind", "127.0.0.1:0"])
+        .stderr(Stdio::piped())
+        .spawn()?;
+    let mut said = BufReader::new(process.stderr.take().context("the daemon has no stderr")?)
+        .lines()
+        .map_while(Result::ok);
+    let url = said.find_map(|line| {
+        let url = line.strip_prefix("Offshoot is listening on ").map(String::from);
+        if url.is_none() {
+            eprintln!("{line}");
+        }
+        url
+    });
+    std::thread::spawn(move || said.for_each(|line| eprintln!("{line}")));
+    let (url, token) =
+        (url.context("the daemon did not start")?, std::fs::read_to_string(home.join("token"))?);
+    Ok((process, Client::with_timeout(&url, Some(token.trim().into()), Some(HANG))))
 }
 
 impl Drop for Daemon {
     fn drop(&mut self) {
-        let _ = kill_process(Pid::from_child(&self.process), Signal::TERM);
+        let _ = kill_process(self.pid(), Signal::INT);
         let _ = self.process.wait();
     }
 }

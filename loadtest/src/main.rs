@@ -1,5 +1,6 @@
 //! Measures fan-out, BRANCH and memory through the HTTP API. Every answer is checked.
 
+mod chaos;
 mod daemon;
 mod measure;
 mod report;
@@ -8,7 +9,7 @@ mod transfer;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use clap::{Parser, value_parser};
+use clap::{Parser, Subcommand, value_parser};
 
 use crate::daemon::Daemon;
 use crate::measure::Bench;
@@ -18,6 +19,8 @@ use crate::report::Report;
 #[derive(Parser)]
 #[command(name = "offshoot-loadtest", version)]
 struct Args {
+    #[command(subcommand)]
+    test: Option<Test>,
     /// The fan-out
     #[arg(short, default_value_t = 100, value_parser = value_parser!(u16).range(1..=1000))]
     n: u16,
@@ -37,39 +40,59 @@ struct Args {
     #[arg(long, default_value_t = 0)]
     cycles: u32,
     /// The offshoot program [default: the one beside this program]
-    #[arg(long, value_name = "PATH")]
+    #[arg(long, global = true, value_name = "PATH")]
     offshoot: Option<PathBuf>,
     /// Print JSON
-    #[arg(long)]
+    #[arg(long, global = true)]
     json: bool,
+}
+
+#[derive(Subcommand)]
+enum Test {
+    /// Run seeded operations while VMMs, actors and the daemon are killed, and check that nothing is lost or leaked
+    Chaos {
+        #[arg(long, default_value_t = 1000)]
+        operations: u32,
+        #[arg(long, default_value_t = 1)]
+        seed: u64,
+    },
 }
 
 fn main() -> Result<()> {
     let args = Args::parse();
     let beside = std::env::current_exe()?.with_file_name("offshoot");
-    let offshoot = args.offshoot.unwrap_or(beside);
+    let offshoot = args.offshoot.clone().unwrap_or(beside);
     daemon::move_to_a_host_with_kvm(&offshoot)?;
-    let daemon = Daemon::start(&offshoot)?;
-
+    let mut daemon = Daemon::start(&offshoot)?;
     let mut report = Report::new(daemon.client.version()?.accel);
-    let bench = Bench {
-        client: &daemon.client,
-        repeats: args.repeats.into(),
-        threads: args.threads.into(),
-    };
-    bench.one_child(&mut report)?;
-    bench.fan_out(args.n.into(), &mut report)?;
-    for dirty_mib in [1, args.dirty_mib] {
-        bench.branch(dirty_mib, &mut report)?;
-    }
-    bench.links(&mut report)?;
-    bench.transfers(args.transfer_mib, &mut report)?;
-    if args.cycles > 0 {
-        bench.cycles(args.cycles, &mut report)?;
+    match args.test {
+        Some(Test::Chaos { operations, seed }) => {
+            chaos::run(&mut daemon, operations, seed, &mut report)?
+        }
+        None => measure(&daemon, &args, &mut report)?,
     }
     print!(
         "{}",
         if args.json { serde_json::to_string_pretty(&report)? + "\n" } else { report.to_string() }
     );
+    Ok(())
+}
+
+fn measure(daemon: &Daemon, args: &Args, report: &mut Report) -> Result<()> {
+    let bench = Bench {
+        client: &daemon.client,
+        repeats: args.repeats.into(),
+        threads: args.threads.into(),
+    };
+    bench.one_child(report)?;
+    bench.fan_out(args.n.into(), report)?;
+    for dirty_mib in [1, args.dirty_mib] {
+        bench.branch(dirty_mib, report)?;
+    }
+    bench.links(report)?;
+    bench.transfers(args.transfer_mib, report)?;
+    if args.cycles > 0 {
+        bench.cycles(args.cycles, report)?;
+    }
     Ok(())
 }

@@ -40,7 +40,7 @@ impl fmt::Display for Report {
         }
         let width = self.figures.iter().map(|figure| figure.name.len()).max().unwrap_or(0);
         self.figures.iter().try_for_each(|Figure { name, value, unit }| {
-            let decimals = if *value < 10.0 { 2 } else { 0 };
+            let decimals = if *value < 10.0 && !unit.is_empty() { 2 } else { 0 };
             writeln!(f, "{name:width$}  {value:9.decimals$} {unit}")
         })
     }

@@ -1,7 +1,7 @@
 //! The actor that owns one sandbox, and whichever guest that has.
 //!
 //! ```text
-//! Starting ──► Running ──the guest or its VMM ends──► Failed
+//! Starting ──► Running ──the guest or its VMM ends──► Failed, or Restarting ──► Running
 //!     └───────────┴───────────────Kill──────────────────┴──► Killed
 //! ```
 //!
@@ -9,22 +9,23 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant, SystemTime};
 
 use offshoot_vmm::client::Console;
-use offshoot_vmm::protocol::Event;
+use offshoot_vmm::protocol;
 use ractor::{Actor, ActorProcessingErr, ActorRef};
-use tokio::sync::watch;
 
 use super::channel::Channel;
 use super::guest::{Guest, GuestMsg, GuestRef, Setting};
+use super::restart::Backoff;
+use super::standing::Standing;
 use super::start::{self, Origin, Plan, Ready};
 use crate::access::Grant;
 use crate::error::Result;
-use crate::mail::{OwnedTask, Reply};
-use crate::root::Nursery;
+use crate::ledger::ENTRY;
+use crate::mail::{OwnedTask, Reply, crash, discard};
 use crate::snapshot::Reservation;
-use crate::{Error, SandboxInfo, SandboxStatus, Snapshot, SpawnOptions};
+use crate::{Error, Event, SandboxId, SandboxStatus, Snapshot};
 
 /// What a sandbox can be asked.
 pub enum SandboxMsg {
@@ -37,134 +38,234 @@ pub enum SandboxMsg {
     /// What it may reach, for its forks.
     Grant(Reply<Grant>),
     Console(Reply<Option<Console>>),
-    /// Be killed after this long.
-    Expire(Duration),
+    /// Its spawn has succeeded, so its time starts to run and it may outlast the runtime.
+    Claim(Reply<Result<()>>),
+    /// End, and leave the guest to the next runtime.
+    Detach(Reply<()>),
+    Crash,
     /// Replies when the process and the private disk are gone.
     Kill(Option<Reply<()>>),
     /// For the guest of this incarnation.
     Guest(u64, GuestMsg),
-    /// From the actor's own task.
+    /// From the actor's own tasks.
+    Restart,
     Started(Result<Box<Ready>>),
 }
 
-/// What handles can see without asking.
-#[derive(Debug)]
-pub struct Standing {
-    pub info: SandboxInfo,
-    /// Whether the spawn that asked for it has succeeded.
-    pub claimed: bool,
-    /// How many guests it has had.
-    pub incarnation: u64,
-}
-
-impl Standing {
-    /// Why it serves no more, if it does not.
-    pub fn ending(&self) -> Option<Error> {
-        let SandboxInfo { id, status, error, .. } = &self.info;
-        match status {
-            SandboxStatus::Running => None,
-            SandboxStatus::Killed => Some(Error::SandboxNotFound(id.clone())),
-            SandboxStatus::Failed => Some(Error::SandboxFailed {
-                id: id.clone(),
-                reason: error.clone().unwrap_or_default(),
-            }),
-        }
-    }
-
-    /// The same for one of its guests.
-    pub fn ending_of(&self, incarnation: u64) -> Option<Error> {
-        self.ending().or_else(|| {
-            (incarnation != self.incarnation).then(|| Error::Interrupted(self.info.id.clone()))
-        })
-    }
-}
-
-pub struct Seed {
-    pub nursery: Nursery,
-    pub plan: Arc<Plan>,
-    pub standing: watch::Sender<Standing>,
-    pub started: Reply<Result<()>>,
+pub enum Beginning {
+    Start(Arc<Plan>, Reply<Result<()>>),
+    /// With an earlier runtime's guest, or why there is none.
+    Adopt(Result<Box<Ready>, String>),
 }
 
 enum Phase {
     Starting,
     Running(Box<Guest>),
-    Failed(Console),
-    Killed,
+    Failed(Option<Console>),
+    Ended,
 }
 
+/// Nobody waits for a restart.
+type Wanted = (Arc<Plan>, Option<Reply<Result<()>>>);
+
 pub struct State {
+    myself: ActorRef<SandboxMsg>,
     setting: Setting,
-    options: SpawnOptions,
     phase: Phase,
     /// The guests that have been asked for. The first is being started by `starter`.
-    wanted: VecDeque<(Arc<Plan>, Reply<Result<()>>)>,
+    wanted: VecDeque<Wanted>,
     starter: Option<OwnedTask>,
+    /// How long its first guest took to start.
+    took: Duration,
+    backoff: Backoff,
+    restart: Option<OwnedTask>,
     expiry: Option<OwnedTask>,
 }
 
-type Myself = ActorRef<SandboxMsg>;
-
 impl State {
+    fn id(&self) -> SandboxId {
+        self.setting.standing.borrow().info.id.clone()
+    }
+
     fn ending(&self) -> Error {
         self.setting.standing.borrow().ending().unwrap_or(Error::ShutDown)
     }
 
-    fn start_next(&mut self, myself: Myself) {
+    fn after(&self, wait: Duration, message: SandboxMsg) -> OwnedTask {
+        let myself = self.myself.clone();
+        OwnedTask::spawn(async move {
+            tokio::time::sleep(wait).await;
+            let _ = myself.cast(message);
+        })
+    }
+
+    fn want(&mut self, origin: Origin, reply: Option<Reply<Result<()>>>) {
+        let plan = Plan::new(origin, self.setting.options.clone(), self.setting.grant.clone());
+        self.wanted.push_back((Arc::new(plan), reply));
+        self.start_next();
+    }
+
+    fn start_next(&mut self) {
         let Some((plan, _)) = self.wanted.front().filter(|_| self.starter.is_none()) else {
             return;
         };
-        let Setting { nursery, standing, .. } = &self.setting;
-        let start =
-            start::start(nursery.clone(), Arc::clone(plan), standing.borrow().info.id.clone());
+        let (start, myself) = (
+            start::start(self.setting.nursery.clone(), Arc::clone(plan), self.id()),
+            self.myself.clone(),
+        );
         self.starter = Some(OwnedTask::spawn(async move {
             let _ = myself.cast(SandboxMsg::Started(start.await.map(Box::new)));
         }));
     }
 
-    async fn started(&mut self, myself: Myself, ready: Result<Box<Ready>>) {
+    async fn started(&mut self, ready: Result<Box<Ready>>) {
         let Some((plan, reply)) = self.starter.take().and(self.wanted.pop_front()) else { return };
-        match ready {
-            Ok(ready) => {
+        match (ready, reply) {
+            (Ok(mut ready), reply) => {
+                let old = std::mem::replace(&mut self.setting.fallback, ready.fallback.take());
                 self.setting.standing.send_modify(|Standing { info, incarnation, .. }| {
                     (info.status, info.error, info.pid) =
                         (SandboxStatus::Running, None, Some(ready.vmm.pid()));
                     info.snapshot_tag = plan.origin.tag();
+                    info.restarts += u64::from(reply.is_none());
                     *incarnation += 1;
+                    self.took = info.created_at.elapsed().unwrap_or_default();
                 });
-                let (id, incarnation) = {
-                    let now = self.setting.standing.borrow();
-                    (now.info.id.clone(), now.incarnation)
-                };
-                let guest = Guest::new(*ready, GuestRef { actor: myself.clone(), incarnation });
-                self.enter(Phase::Running(Box::new(guest)), &Error::Interrupted(id)).await;
-                let _ = reply.send(Ok(()));
-            }
-            Err(error) => {
-                let _ = reply.send(Err(error));
-                if matches!(self.phase, Phase::Starting) {
-                    return self.kill(&myself).await;
+                self.run(*ready).await;
+                drop(old);
+                match reply {
+                    Some(reply) => drop(reply.send(Ok(()))),
+                    None => self.setting.announce(Event::SandboxRestarted(self.id())),
                 }
             }
+            (Err(error), Some(reply)) => {
+                let _ = reply.send(Err(error));
+                if matches!(self.phase, Phase::Starting) {
+                    return self.kill().await;
+                }
+            }
+            (Err(error), None) => self.fail(format!("it could not be restarted: {error}")).await,
         }
-        self.start_next(myself);
+        self.start_next();
+    }
+
+    async fn run(&mut self, mut ready: Ready) {
+        ready.vmm.spare(false);
+        self.backoff.started(Instant::now());
+        self.restart = None;
+        self.wanted.retain(|(_, reply)| reply.is_some());
+        let address = GuestRef {
+            actor: self.myself.clone(),
+            incarnation: self.setting.standing.borrow().incarnation,
+        };
+        self.enter(
+            Phase::Running(Box::new(Guest::new(ready, address))),
+            &Error::Interrupted(self.id()),
+        )
+        .await;
+    }
+
+    async fn claim(&mut self) -> Result<()> {
+        let (id, services) = (self.id(), &self.setting.nursery.services);
+        self.setting.entry =
+            services.lasting.then(|| services.ledger.file(format!("{id}{ENTRY}")).into());
+        self.setting.deadline =
+            self.setting.options.ttl.and_then(|ttl| SystemTime::now().checked_add(ttl));
+        self.write_entry().await?;
+        self.watch_deadline();
+        self.setting.standing.send_modify(|now| now.claimed = true);
+        self.setting.announce(Event::SandboxStarted { id, took: self.took });
+        Ok(())
+    }
+
+    fn watch_deadline(&mut self) {
+        let left =
+            |deadline: SystemTime| deadline.duration_since(SystemTime::now()).unwrap_or_default();
+        self.expiry = self
+            .setting
+            .deadline
+            .map(|deadline| self.after(left(deadline), SandboxMsg::Kill(None)));
+    }
+
+    async fn write_entry(&mut self) -> Result<()> {
+        let guest = match &self.phase {
+            Phase::Running(guest) if self.setting.entry.is_some() => guest.describe(),
+            _ => None,
+        };
+        self.setting.write_entry(guest).await
+    }
+
+    async fn update_entry(&mut self) {
+        if let Err(error) = self.write_entry().await {
+            tracing::warn!(sandbox = %self.id(), "it may not outlast this daemon: {error}");
+        }
+    }
+
+    async fn for_guest(&mut self, incarnation: u64, message: GuestMsg) {
+        let Phase::Running(guest) = &mut self.phase else { return };
+        if incarnation != guest.address.incarnation {
+            return;
+        }
+        let named = message.changes_entry().then(|| (guest.disk(), self.setting.fallback.clone()));
+        match (&message, &mut self.setting.fallback) {
+            (GuestMsg::Vmm(protocol::Event::Stopped(reason)), _) => {
+                return self.fail(reason.clone()).await;
+            }
+            (GuestMsg::Settled(Some(contents)), Some(fallback)) => {
+                fallback.contents = contents.clone()
+            }
+            _ => {}
+        }
+        guest.handle(message, &self.setting).await;
+        if named.is_some() {
+            self.update_entry().await;
+            discard(named).await;
+        }
     }
 
     async fn fail(&mut self, reason: String) {
-        let Phase::Running(guest) = &self.phase else { return };
-        let console = guest.vmm.console();
-        tracing::warn!(sandbox = %self.setting.standing.borrow().info.id, "{reason}");
-        self.show(SandboxStatus::Failed, Some(reason));
+        let console = self.console();
+        tracing::warn!(sandbox = %self.id(), "{reason}");
+        let wait = self.setting.fallback.as_ref().and_then(|_| self.backoff.failed(Instant::now()));
+        self.restart = wait.map(|wait| self.after(wait, SandboxMsg::Restart));
+        let given_up = self.setting.fallback.take_if(|_| wait.is_none());
+        self.show(
+            wait.map_or(SandboxStatus::Failed, |_| SandboxStatus::Restarting),
+            Some(reason.clone()),
+        );
+        self.setting.announce(Event::SandboxFailed { id: self.id(), reason });
         self.enter(Phase::Failed(console), &self.ending()).await;
+        drop(given_up);
     }
 
-    async fn kill(&mut self, myself: &Myself) {
-        self.show(SandboxStatus::Killed, None);
+    fn console(&self) -> Option<Console> {
+        match &self.phase {
+            Phase::Running(guest) => Some(guest.vmm.console()),
+            Phase::Failed(console) => console.clone(),
+            Phase::Starting | Phase::Ended => None,
+        }
+    }
+
+    async fn kill(&mut self) {
+        self.show_ended();
+        // The entry goes first. The next runtime ends a VMM that has none.
+        self.setting.entry = None;
         if let Some(starter) = self.starter.take() {
             starter.cancel().await;
         }
-        self.enter(Phase::Killed, &self.ending()).await;
-        myself.stop(None);
+        self.enter(Phase::Ended, &self.ending()).await;
+        self.setting.fallback = None;
+        self.myself.stop(None);
+    }
+
+    async fn detach(&mut self) {
+        match &mut self.phase {
+            Phase::Running(guest) if self.setting.entry.is_some() => guest.vmm.spare(true),
+            Phase::Failed(_) => {}
+            _ => return self.kill().await,
+        }
+        self.setting.standing.send_modify(|now| now.claimed = false);
+        self.myself.stop(None);
     }
 
     /// For a status in which it has no guest.
@@ -174,8 +275,18 @@ impl State {
         });
     }
 
+    fn show_ended(&self) {
+        let listed = self.setting.standing.borrow().is_listed();
+        self.show(SandboxStatus::Killed, None);
+        if listed {
+            self.setting.announce(Event::SandboxEnded(self.id()));
+        }
+    }
+
     async fn enter(&mut self, next: Phase, why: &Error) {
-        if let Phase::Running(guest) = std::mem::replace(&mut self.phase, next) {
+        let old = std::mem::replace(&mut self.phase, next);
+        self.update_entry().await;
+        if let Phase::Running(guest) = old {
             guest.end(why).await;
         }
     }
@@ -184,7 +295,8 @@ impl State {
 impl Drop for State {
     /// If the actor crashed, its VMM is killed with the state, and handles must not show it running.
     fn drop(&mut self) {
-        self.show(SandboxStatus::Killed, None);
+        self.show_ended();
+        self.setting.entry = None;
     }
 }
 
@@ -193,25 +305,38 @@ pub struct SandboxActor;
 impl Actor for SandboxActor {
     type Msg = SandboxMsg;
     type State = State;
-    type Arguments = Seed;
+    type Arguments = (Setting, Beginning);
 
-    async fn pre_start(&self, myself: Myself, seed: Seed) -> Result<State, ActorProcessingErr> {
-        let Seed { nursery, plan, standing, started } = seed;
+    async fn pre_start(
+        &self,
+        myself: ActorRef<SandboxMsg>,
+        (setting, beginning): Self::Arguments,
+    ) -> Result<State, ActorProcessingErr> {
+        let (wanted, starter, took, backoff, restart, expiry) = Default::default();
         let mut state = State {
-            setting: Setting { nursery, grant: plan.grant.clone(), standing },
-            options: plan.options.clone(),
+            myself,
+            setting,
             phase: Phase::Starting,
-            wanted: [(plan, started)].into(),
-            starter: None,
-            expiry: None,
+            wanted,
+            starter,
+            took,
+            backoff,
+            restart,
+            expiry,
         };
-        state.start_next(myself);
+        match beginning {
+            Beginning::Start(plan, reply) => state.wanted.push_back((plan, Some(reply))),
+            Beginning::Adopt(Ok(ready)) => state.run(*ready).await,
+            Beginning::Adopt(Err(reason)) => state.fail(reason).await,
+        }
+        state.watch_deadline();
+        state.start_next();
         Ok(state)
     }
 
     async fn handle(
         &self,
-        myself: Myself,
+        _: ActorRef<SandboxMsg>,
         message: SandboxMsg,
         state: &mut State,
     ) -> Result<(), ActorProcessingErr> {
@@ -222,41 +347,31 @@ impl Actor for SandboxActor {
                 guest.branch(reservation, &state.setting).await
             }
             (SandboxMsg::Branch(reservation), _) => reservation.abandon(state.ending()),
-            (SandboxMsg::Guest(incarnation, message), Phase::Running(guest))
-                if incarnation == guest.address.incarnation =>
-            {
-                match message {
-                    GuestMsg::Vmm(Event::Stopped(reason)) => state.fail(reason).await,
-                    message => guest.handle(message, &state.setting).await,
+            (SandboxMsg::Guest(incarnation, message), _) => {
+                state.for_guest(incarnation, message).await
+            }
+            (SandboxMsg::Rollback(snapshot, reply), _) => {
+                state.want(Origin::Snapshot(snapshot), Some(reply))
+            }
+            (SandboxMsg::Restart, _) => {
+                let tag = state.setting.standing.borrow().info.snapshot_tag.clone();
+                if let Some(fallback) = state.restart.take().and(state.setting.fallback.clone()) {
+                    state.want(Origin::Fallback(tag, fallback), None);
                 }
             }
-            (SandboxMsg::Guest(..), _) => {}
-            (SandboxMsg::Rollback(snapshot, reply), _) => {
-                let plan = Plan::new(
-                    Origin::Snapshot(snapshot),
-                    state.options.clone(),
-                    state.setting.grant.clone(),
-                );
-                state.wanted.push_back((Arc::new(plan), reply));
-                state.start_next(myself);
-            }
-            (SandboxMsg::Started(ready), _) => state.started(myself, ready).await,
+            (SandboxMsg::Started(ready), _) => state.started(ready).await,
+            (SandboxMsg::Claim(reply), _) => drop(reply.send(state.claim().await)),
             (SandboxMsg::Grant(reply), _) => drop(reply.send(state.setting.grant.clone())),
+            (SandboxMsg::Console(reply), _) => drop(reply.send(state.console())),
             (SandboxMsg::Kill(reply), _) => {
-                state.kill(&myself).await;
+                state.kill().await;
                 reply.map(|reply| reply.send(()));
             }
-            (SandboxMsg::Expire(after), _) => {
-                state.expiry = Some(OwnedTask::spawn(async move {
-                    tokio::time::sleep(after).await;
-                    let _ = myself.cast(SandboxMsg::Kill(None));
-                }));
+            (SandboxMsg::Detach(reply), _) => {
+                state.detach().await;
+                let _ = reply.send(());
             }
-            (SandboxMsg::Console(reply), phase) => drop(reply.send(match phase {
-                Phase::Running(guest) => Some(guest.vmm.console()),
-                Phase::Failed(console) => Some(console.clone()),
-                Phase::Starting | Phase::Killed => None,
-            })),
+            (SandboxMsg::Crash, _) => return crash(),
         }
         Ok(())
     }

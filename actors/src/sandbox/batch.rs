@@ -1,16 +1,18 @@
 //! Sandboxes that are asked for together, and are given out all or none.
 
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use futures_util::future::{join_all, try_join_all};
 use tokio::sync::{oneshot, watch};
 
-use super::actor::{SandboxActor, SandboxMsg, Seed, Standing};
+use super::actor::{Beginning, SandboxMsg};
+use super::guest::Setting;
+use super::standing::Standing;
 use super::start::Plan;
 use crate::error::Result;
+use crate::mail::ask;
 use crate::root::Nursery;
-use crate::{Error, Sandbox, SandboxId, SandboxInfo, SandboxStatus};
+use crate::{Error, Sandbox, SandboxId, SandboxInfo};
 
 /// Until it is claimed, its sandboxes are not listed, and dropping it kills them.
 pub struct Batch {
@@ -25,26 +27,19 @@ impl Batch {
     }
 
     pub fn add(&mut self, nursery: &Nursery, id: SandboxId) -> Result<Sandbox> {
-        let info = SandboxInfo {
-            id: id.clone(),
-            snapshot_tag: self.plan.origin.tag(),
-            status: SandboxStatus::Running,
-            error: None,
-            created_at: SystemTime::now(),
-            pid: None,
-            branch_count: 0,
-            labels: self.plan.options.labels.clone(),
-            memory_limit_mib: self.plan.options.memory_limit_mib,
-            egress: self.plan.grant.access.egress.clone(),
-            network_error: None,
-            mounts: self.plan.grant.access.mounts.clone(),
+        let Plan { origin, options, grant, .. } = &*self.plan;
+        let info = SandboxInfo::new(id, origin.tag(), options, &grant.access);
+        let setting = Setting {
+            nursery: nursery.clone(),
+            grant: grant.clone(),
+            options: options.clone(),
+            deadline: None,
+            fallback: None,
+            entry: None,
+            standing: watch::Sender::new(Standing { info, claimed: false, incarnation: 0 }),
         };
-        let standing = watch::Sender::new(Standing { info, claimed: false, incarnation: 0 });
         let (started, start) = oneshot::channel();
-        let plan = Arc::clone(&self.plan);
-        let seed = Seed { nursery: nursery.clone(), plan, standing: standing.clone(), started };
-        let actor = nursery.spawn(SandboxActor, seed)?;
-        let sandbox = Sandbox { id, root: nursery.root.clone(), actor, standing };
+        let sandbox = Sandbox::begin(setting, Beginning::Start(Arc::clone(&self.plan), started))?;
         self.sandboxes.push(sandbox.clone());
         self.starts.push(start);
         Ok(sandbox)
@@ -69,12 +64,17 @@ impl Batch {
     }
 
     /// Lists the sandboxes, which from now on live until they are killed.
-    pub fn claim(mut self) -> Vec<Sandbox> {
-        for sandbox in &self.sandboxes {
-            sandbox.standing.send_modify(|now| now.claimed = true);
-            self.plan.options.ttl.map(|ttl| sandbox.actor.cast(SandboxMsg::Expire(ttl)));
+    pub async fn claim(mut self) -> Result<Vec<Sandbox>> {
+        let claims = self.sandboxes.iter().map(async |sandbox| {
+            ask(&sandbox.actor, SandboxMsg::Claim).await.ok_or_else(|| sandbox.not_found())?
+        });
+        match try_join_all(claims).await {
+            Ok(_) => Ok(std::mem::take(&mut self.sandboxes)),
+            Err(error) => {
+                self.discard().await;
+                Err(error)
+            }
         }
-        std::mem::take(&mut self.sandboxes)
     }
 
     pub async fn discard(self) {

@@ -8,7 +8,7 @@ use std::time::Duration;
 use offshoot_agent::protocol::READY_PORT;
 use offshoot_store::{PAGE, Stack};
 use offshoot_vmm::client::{self, Launch};
-use offshoot_vmm::protocol::Event;
+use offshoot_vmm::protocol::{Event, Limits};
 
 use super::branch::Lineage;
 use super::channel::Channel;
@@ -56,7 +56,14 @@ pub async fn boot(
     let (cmdline, vcpus) = ([CMDLINE, extra].concat(), blueprint.vcpus);
     let origin = client::Origin::Boot { kernel, initramfs, cmdline, vcpus };
     let views = (memory.view().map_err(lift)?, disk.view().map_err(lift)?);
-    let launch = Launch { origin, memory: &views.0, disk: &views.1, private_disk: file };
+    let launch = Launch {
+        origin,
+        memory: &views.0,
+        disk: &views.1,
+        private_disk: file,
+        listener: None,
+        limits: Limits::default(),
+    };
     let launched = services.spawner.launch(launch).await;
     let (vmm, mut events, started) = launched.map_err(|error| Error::Build(error.to_string()))?;
 
@@ -73,7 +80,15 @@ pub async fn boot(
         ));
     }
     let lineage = Lineage::new(memory, disk, private_disk, vcpus, None);
-    Ok(Ready { vmm, events, channel: None, lineage, mounts: Mounts::default() })
+    Ok(Ready {
+        vmm,
+        events,
+        socket: None,
+        channel: None,
+        lineage,
+        mounts: Mounts::default(),
+        fallback: None,
+    })
 }
 
 /// Copies the root into the store, so that the snapshot does not need the cache.

@@ -11,18 +11,20 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use offshoot_agent::frame;
-use offshoot_store::{Contents, Draft, Record, Stack};
+use offshoot_store::{Contents, Draft, Record, Stack, StoreError, Unswept};
 use offshoot_vmm::client::{Twin, Vmm};
-use offshoot_vmm::protocol::Captured;
+use offshoot_vmm::protocol::{Captured, Freeze};
 
+use super::entry::GuestEntry;
 use super::guest::{GuestMsg, GuestRef, Setting};
 use super::merge::{Merges, Merging};
 use super::mounts::Mounts;
 use crate::error::{Result, lift};
+use crate::ledger::Filed;
 use crate::mail::{OwnedTask, blocking, unix_seconds};
 
 use crate::snapshot::{Capture, Reservation};
-use crate::{Error, Tag};
+use crate::{Error, Event, Tag};
 
 const PAUSE_LIMIT: Duration = Duration::from_secs(60);
 
@@ -48,6 +50,7 @@ pub struct Lineage {
 pub struct Source<'a> {
     pub address: &'a GuestRef,
     pub vmm: &'a Vmm,
+    pub socket: &'a Option<Filed>,
     pub mounts: &'a Mounts,
     pub setting: &'a Setting,
 }
@@ -118,6 +121,45 @@ impl Lineage {
         }
     }
 
+    /// For a VMM that has been adopted.
+    pub fn reclaim(
+        store: &mut Unswept,
+        entry: GuestEntry,
+        freeze: Option<Freeze>,
+    ) -> Result<Self, StoreError> {
+        let (memory, mut disk) =
+            (store.reclaim_stack(&entry.memory)?, store.reclaim_stack(&entry.disk)?);
+        let private_disk = match entry.next_disk.zip(freeze) {
+            Some((next, freeze)) if freeze.next_disk == next.to_string() => {
+                disk.push(store.reclaim_layer(&entry.private_disk, freeze.extents)?);
+                next
+            }
+            _ => entry.private_disk,
+        };
+        Ok(Self::new(memory, disk, store.reclaim_draft(&private_disk)?, entry.vcpus, entry.parent))
+    }
+
+    pub fn describe(&self, vmm: &Vmm, socket: &Filed) -> GuestEntry {
+        let next_disk = match &self.step {
+            Step::Pausing(pausing) => Some(pausing.next_disk.id().clone()),
+            _ => None,
+        };
+        GuestEntry {
+            pid: vmm.pid(),
+            socket: socket.name.clone(),
+            vcpus: self.vcpus,
+            parent: self.parent.clone(),
+            memory: self.first_memory.describe(),
+            disk: self.disk.describe(),
+            private_disk: self.private_disk.id().clone(),
+            next_disk,
+        }
+    }
+
+    pub fn disk(&self) -> &Stack {
+        &self.disk
+    }
+
     pub fn enqueue(&mut self, reservation: Reservation) {
         self.queue.push_back(reservation);
         if matches!(&self.step, Step::Pausing(pausing) if pausing.reservation.is_none()) {
@@ -166,15 +208,23 @@ impl Lineage {
     }
 
     async fn ask_for_pause(&self, source: &Source<'_>) -> Result<(Twin, Draft, Draft)> {
-        let (services, memory) =
-            (Arc::clone(&source.setting.nursery.services), self.memory.clone());
+        let services = Arc::clone(&source.setting.nursery.services);
+        let (memory, disk) = (self.memory.clone(), self.disk.clone());
         let (parent, layer, next_disk) = blocking(move || {
+            // The layers of an adopted guest are verified when they are first opened, which takes long.
+            disk.view().map_err(lift)?;
             let draft = || services.store.draft().map_err(lift);
             Ok((memory.view().map_err(lift)?, draft()?, draft()?))
         })
         .await?;
+        let next = next_disk.0.id().clone();
+        if let Some(socket) = source.socket {
+            let guest =
+                GuestEntry { next_disk: Some(next.clone()), ..self.describe(source.vmm, socket) };
+            source.setting.write_entry(Some(guest)).await?;
+        }
         source.mounts.before_pause();
-        let twin = source.vmm.capture(&parent, layer.1, next_disk.1);
+        let twin = source.vmm.capture(&parent, layer.1, (next.to_string(), next_disk.1));
         let twin =
             twin.map_err(|error| Error::Guest(format!("cannot ask for a pause: {error}")))?;
         Ok((twin, layer.0, next_disk.0))
@@ -208,6 +258,9 @@ impl Lineage {
             Err(why) => return reservation.abandon(Error::Guest(why)),
         };
 
+        if self.parent.is_some() {
+            source.setting.announce(Event::Branched { id: info.id.clone(), pause });
+        }
         let chained = reservation.chained;
         let record = Record {
             created_at_unix: unix_seconds(SystemTime::now()),
@@ -233,6 +286,7 @@ impl Lineage {
             layer,
             source: Settlement { source: source.address.clone(), settled: false },
             open_files,
+            turn: None,
         });
     }
 
@@ -254,11 +308,9 @@ impl Lineage {
         self.merged = Some(merges);
     }
 
-    /// If the disk's layers were merged, the VMM can let go of the old ones.
+    /// The VMM lets go of layers that were merged, and of its writable descriptor for one that is frozen.
     fn rebase(&mut self, vmm: &Vmm, disk: Stack) {
-        if disk.depth() < self.disk.depth()
-            && let Ok(view) = disk.view()
-        {
+        if let Ok(view) = disk.view() {
             vmm.rebase(&view);
             self.disk = disk;
         }

@@ -14,8 +14,6 @@ use crate::{Error, Sandbox};
 /// How much longer than its timeout a call may take. The guest enforces the timeout itself, so this
 /// only matters when the guest is stuck.
 const GRACE: Duration = Duration::from_secs(20);
-/// A VMM's connections close a moment before its actor learns why.
-const REASON_WAIT: Duration = Duration::from_secs(2);
 
 /// Whom a channel leads to.
 #[derive(Debug, Clone)]
@@ -63,6 +61,16 @@ impl Peer {
         self.sandbox.standing.borrow().incarnation == self.guest.incarnation
     }
 
+    async fn answers(&self) -> Option<()> {
+        let (mut channel, guest) = ask(&self.sandbox.actor, SandboxMsg::Lend).await?.ok()?;
+        channel
+            .call(&Request::Ping, GRACE)
+            .await
+            .ok()
+            .filter(|_| guest.incarnation == self.guest.incarnation)
+            .map(drop)
+    }
+
     /// Puts the cause in place of a channel's error.
     pub async fn heard<T>(&self, result: Result<T, CallError>) -> Result<T> {
         let error = match result {
@@ -72,7 +80,11 @@ impl Peer {
         let mut standing = self.sandbox.standing.subscribe();
         if matches!(error, CallError::Closed) {
             let known = standing.wait_for(|now| now.ending_of(self.guest.incarnation).is_some());
-            let _ = tokio::time::timeout(REASON_WAIT, known).await;
+            // A guest's connections close before its actor learns why. One that still answers has not ended.
+            let settled = async {
+                tokio::select! { _ = known => {} Some(()) = self.answers() => {} }
+            };
+            let _ = tokio::time::timeout(GRACE, settled).await;
         }
         let ending = standing.borrow().ending_of(self.guest.incarnation);
         Err(ending.unwrap_or_else(|| Error::Guest(format!("sandbox {}: {error}", self.sandbox.id))))

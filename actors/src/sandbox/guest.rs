@@ -4,26 +4,32 @@
 //! that comes late reaches its successor.
 
 use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::time::SystemTime;
 
 use offshoot_net::Gate;
-use offshoot_store::Contents;
+use offshoot_store::{Contents, Stack};
 use offshoot_vmm::client::Vmm;
 use offshoot_vmm::protocol::Event;
 use ractor::ActorRef;
 use tokio::sync::watch;
 
-use super::actor::{SandboxMsg, Standing};
+use super::actor::SandboxMsg;
 use super::branch::{Lineage, Source};
 use super::channel::Channel;
+use super::entry::GuestEntry;
 use super::merge::Merges;
 use super::mounts::Mounts;
+use super::restart::Fallback;
+use super::standing::Standing;
 use super::start::Ready;
-use crate::Error;
 use crate::access::Grant;
 use crate::error::Result;
+use crate::ledger::Filed;
 use crate::mail::{OwnedTask, Reply, discard};
 use crate::root::{Nursery, Root, RootMsg};
 use crate::snapshot::Reservation;
+use crate::{Error, SpawnOptions};
 
 /// What a running guest is told.
 pub enum GuestMsg {
@@ -39,6 +45,18 @@ pub enum GuestMsg {
     Merged(Merges),
     Linked(Result<OwnedFd, String>),
     LinkEnded,
+}
+
+impl GuestMsg {
+    pub fn changes_entry(&self) -> bool {
+        matches!(
+            self,
+            Self::Settled(_)
+                | Self::Branched(_)
+                | Self::Merged(_)
+                | Self::Vmm(Event::Captured(Err(_)))
+        )
+    }
 }
 
 /// The address of one of a sandbox's guests.
@@ -59,12 +77,26 @@ impl GuestRef {
 pub struct Setting {
     pub nursery: Nursery,
     pub grant: Grant,
+    pub options: SpawnOptions,
+    pub deadline: Option<SystemTime>,
+    /// Only if it is to be restarted.
+    pub fallback: Option<Fallback>,
+    /// Only if it is to outlast the runtime.
+    pub entry: Option<Arc<Filed>>,
     pub standing: watch::Sender<Standing>,
+}
+
+impl Setting {
+    pub fn announce(&self, event: crate::Event) {
+        self.nursery.services.announce(event);
+    }
 }
 
 pub struct Guest {
     pub address: GuestRef,
     pub vmm: Vmm,
+    /// Where its VMM waits for the next runtime.
+    socket: Option<Filed>,
     idle: Option<Channel>,
     lineage: Lineage,
     mounts: Mounts,
@@ -75,7 +107,7 @@ pub struct Guest {
 
 impl Guest {
     pub fn new(ready: Ready, address: GuestRef) -> Self {
-        let Ready { vmm, mut events, channel, lineage, mounts } = ready;
+        let Ready { vmm, mut events, socket, channel, lineage, mounts, .. } = ready;
         let myself = address.clone();
         let _events = OwnedTask::spawn(async move {
             loop {
@@ -86,7 +118,15 @@ impl Guest {
                 }
             }
         });
-        Self { address, vmm, idle: channel, lineage, mounts, link: None, _events }
+        Self { address, vmm, socket, idle: channel, lineage, mounts, link: None, _events }
+    }
+
+    pub fn describe(&self) -> Option<GuestEntry> {
+        Some(self.lineage.describe(&self.vmm, self.socket.as_ref()?))
+    }
+
+    pub fn disk(&self) -> Stack {
+        self.lineage.disk().clone()
     }
 
     pub fn lend(&mut self) -> Result<(Channel, GuestRef)> {
@@ -99,15 +139,15 @@ impl Guest {
     }
 
     pub async fn handle(&mut self, message: GuestMsg, setting: &Setting) {
-        let Self { address, vmm, lineage, mounts, .. } = self;
+        let Self { address, vmm, socket, lineage, mounts, .. } = self;
         match message {
             GuestMsg::Return(channel) => drop(self.idle.get_or_insert(channel)),
             GuestMsg::PauseOverdue => lineage.overdue(),
             GuestMsg::Vmm(Event::Captured(captured)) => {
-                lineage.captured(&Source { address, vmm, mounts, setting }, captured);
+                lineage.captured(&Source { address, vmm, socket, mounts, setting }, captured);
             }
             GuestMsg::Settled(contents) => {
-                lineage.settled(&Source { address, vmm, mounts, setting }, contents)
+                lineage.settled(&Source { address, vmm, socket, mounts, setting }, contents)
             }
             GuestMsg::Merged(merges) => lineage.merged(merges),
             GuestMsg::Branched(reply) => {
@@ -136,8 +176,8 @@ impl Guest {
     }
 
     async fn advance(&mut self, setting: &Setting) {
-        let Self { address, vmm, lineage, mounts, .. } = self;
-        lineage.advance(&Source { address, vmm, mounts, setting }).await;
+        let Self { address, vmm, socket, lineage, mounts, .. } = self;
+        lineage.advance(&Source { address, vmm, socket, mounts, setting }).await;
     }
 
     /// Gives back all that it held. `why` is for those who wait for a BRANCH.

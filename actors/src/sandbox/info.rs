@@ -2,7 +2,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::time::SystemTime;
 
-use crate::{Egress, Mount, Tag};
+use crate::access::Access;
+use crate::{Egress, Mount, SpawnOptions, Tag};
 
 /// The name of a sandbox, which is also its hostname.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -44,9 +45,11 @@ impl fmt::Display for SandboxId {
 pub enum SandboxStatus {
     /// Its guest runs.
     Running,
+    /// It has failed, and is about to come back by its [`Restart`](crate::Restart) policy.
+    Restarting,
     /// Its guest or VMM has ended by itself. [`SandboxInfo::error`] says how.
     Failed,
-    /// It has been killed. Only a handle from before that can show this.
+    /// It has been killed, or its runtime has let go of it. Only a handle from before that can show this.
     Killed,
 }
 
@@ -68,14 +71,47 @@ pub struct SandboxInfo {
     pub pid: Option<u32>,
     /// How often it has been branched or forked.
     pub branch_count: u64,
+    /// How often it has come back after a failure.
+    pub restarts: u64,
     /// As given to the spawn.
     pub labels: BTreeMap<String, String>,
     /// As given to the spawn.
     pub memory_limit_mib: Option<u64>,
+    /// As given to the spawn.
+    pub disk_limit_mib: Option<u64>,
+    /// As given to the spawn.
+    pub cpu_limit_percent: Option<u32>,
     /// Where it may connect to.
     pub egress: Egress,
     /// Why this host could not give it a link, when it last tried to use the network.
     pub network_error: Option<String>,
     /// Its host folders.
     pub mounts: Vec<Mount>,
+}
+
+impl SandboxInfo {
+    pub(super) fn new(
+        id: SandboxId,
+        snapshot_tag: Tag,
+        options: &SpawnOptions,
+        access: &Access,
+    ) -> Self {
+        Self {
+            id,
+            snapshot_tag,
+            status: SandboxStatus::Running,
+            error: None,
+            created_at: SystemTime::now(),
+            pid: None,
+            branch_count: 0,
+            restarts: 0,
+            labels: options.labels.clone(),
+            memory_limit_mib: options.memory_limit_mib,
+            disk_limit_mib: options.disk_limit_mib,
+            cpu_limit_percent: options.cpu_limit_percent,
+            egress: access.egress.clone(),
+            network_error: None,
+            mounts: access.mounts.clone(),
+        }
+    }
 }

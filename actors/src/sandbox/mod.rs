@@ -1,11 +1,14 @@
 //! Sandboxes: the handle here, and the actor behind it.
 
 mod actor;
+pub(crate) mod adopt;
 mod batch;
 mod boot;
 mod branch;
 mod call;
 mod channel;
+mod command;
+mod entry;
 mod files;
 mod guest;
 mod info;
@@ -13,8 +16,10 @@ mod merge;
 mod mounts;
 mod options;
 mod process;
+mod restart;
 mod results;
 mod services;
+mod standing;
 mod start;
 mod tunnel;
 mod warm;
@@ -27,18 +32,23 @@ use offshoot_store::{Contents, Record};
 use ractor::{ActorId, ActorRef};
 use tokio::sync::watch;
 
-use self::actor::{SandboxMsg, Standing};
+pub(crate) use self::actor::SandboxMsg;
+use self::actor::{Beginning, SandboxActor};
 pub(crate) use self::batch::Batch;
 pub(crate) use self::boot::Blueprint;
 pub(crate) use self::branch::Settlement;
 use self::channel::{Answer, OUTPUT_LIMIT};
+use self::command::DEFAULT_TIMEOUT;
+pub use self::command::{Code, Command};
 pub use self::files::{Download, FileInfo, FileKind, Files, Upload};
+use self::guest::Setting;
 pub use self::info::{SandboxId, SandboxInfo, SandboxStatus};
 pub(crate) use self::mounts::Bequest;
-use self::options::DEFAULT_TIMEOUT;
-pub use self::options::{BranchOptions, Code, Command, SpawnOptions};
+pub use self::options::{BranchOptions, SpawnOptions};
 pub use self::process::{Exit, Process, ProcessControl, ProcessEvent, ProcessInput};
+pub use self::restart::Restart;
 pub use self::results::{Evaluation, Output, Pong};
+use self::standing::Standing;
 pub(crate) use self::start::{Origin, Plan};
 pub use self::tunnel::Tunnel;
 pub(crate) use self::warm::Warming;
@@ -149,7 +159,7 @@ impl Sandbox {
         }
         let tag = options.tag.map_or_else(|| self.branch_tag(), Ok)?;
         let naming = if options.wait { Naming::Awaited(tag) } else { Naming::Polled(tag) };
-        let (mut reservation, snapshot) = self.root.reserve(naming).await?;
+        let (mut reservation, snapshot) = self.root.reserve_branch(naming).await?;
         reservation.chained = options.parent.is_some();
 
         self.capture_into(reservation);
@@ -203,13 +213,32 @@ impl Drop for Unnamed {
 }
 
 impl Sandbox {
+    fn begin(setting: Setting, beginning: Beginning) -> Result<Self> {
+        let (nursery, standing) = (setting.nursery.clone(), setting.standing.clone());
+        let (id, actor) =
+            (standing.borrow().info.id.clone(), nursery.spawn(SandboxActor, (setting, beginning))?);
+        Ok(Self { id, root: nursery.root, actor, standing })
+    }
+
     pub(crate) fn actor_id(&self) -> ActorId {
         self.actor.get_id()
     }
 
     pub(crate) fn is_listed(&self) -> bool {
-        let standing = self.standing.borrow();
-        standing.claimed && standing.info.status != SandboxStatus::Killed
+        self.standing.borrow().is_listed()
+    }
+
+    /// Whether it runs, is starting, or is about to again.
+    pub(crate) fn is_alive(&self) -> bool {
+        matches!(
+            self.standing.borrow().info.status,
+            SandboxStatus::Running | SandboxStatus::Restarting
+        )
+    }
+
+    pub(crate) async fn detach(&self) {
+        ask(&self.actor, SandboxMsg::Detach).await;
+        let _ = self.actor.wait(None).await;
     }
 
     /// Its memory and files as they are now, with no tag.
@@ -221,7 +250,7 @@ impl Sandbox {
 
     async fn capture_unnamed(&self) -> Result<Unnamed> {
         let (reservation, snapshot) =
-            self.root.reserve(Naming::Unnamed(self.info().snapshot_tag)).await?;
+            self.root.reserve_branch(Naming::Unnamed(self.info().snapshot_tag)).await?;
         self.capture_into(reservation);
         Ok(Unnamed(snapshot))
     }
@@ -237,7 +266,7 @@ impl Sandbox {
         Ok(format!("branch-{}-{}-{random:04x}", self.id, unix_seconds(now)).parse()?)
     }
 
-    fn not_found(&self) -> Error {
+    pub(super) fn not_found(&self) -> Error {
         Error::SandboxNotFound(self.id.clone())
     }
 }

@@ -14,12 +14,15 @@ use tokio::sync::Semaphore;
 use super::boot::{self, Blueprint};
 use super::branch::Lineage;
 use super::channel::Channel;
-use super::mounts::Mounts;
+use super::mounts::{Bequest, Mounts};
+use super::restart::Fallback;
 use crate::access::Grant;
 use crate::error::{Result, lift};
+use crate::ledger::Filed;
 use crate::mail::blocking;
 use crate::root::{Nursery, Services};
-use crate::{Error, Mount, SandboxId, Snapshot, SpawnOptions, Tag};
+use crate::snapshot::{Lease, lease};
+use crate::{Error, Mount, Restart, SandboxId, Snapshot, SpawnOptions, Tag};
 
 /// This only keeps a call from hanging. A starved emulated host must stay well inside it.
 pub const RESTORE_LIMIT: Duration = Duration::from_secs(120);
@@ -30,12 +33,15 @@ const SHOWN_CONSOLE_LINES: usize = 30;
 pub enum Origin {
     Snapshot(Snapshot),
     Image(Arc<Blueprint>),
+    /// Of a sandbox that is restarted, with the tag that it shows.
+    Fallback(Tag, Fallback),
 }
 
 impl Origin {
     pub fn tag(&self) -> Tag {
         match self {
             Self::Snapshot(snapshot) => snapshot.tag(),
+            Self::Fallback(tag, _) => tag.clone(),
             Self::Image(_) => "image".parse().expect("this is a valid tag"),
         }
     }
@@ -57,13 +63,10 @@ impl Plan {
     }
 
     pub(super) fn refresh(&self, started: Started, hostname: &str) -> Result<Request> {
-        let mut entropy = [0; 32];
-        getrandom(&mut entropy, GetRandomFlags::empty())
-            .map_err(|error| Error::Guest(format!("cannot get entropy for a child: {error}")))?;
         let at = Some(TscReading { ticks: started.tsc, khz: started.tsc_khz });
         Ok(Request::Refresh(Refresh {
             clock: WallClock { since_epoch: started.since_epoch, at },
-            entropy,
+            entropy: entropy()?,
             hostname: hostname.into(),
             reseed: self.options.reseed,
             env: self.options.env.clone().into_iter().collect(),
@@ -78,14 +81,23 @@ impl Plan {
 pub struct Ready {
     pub vmm: Vmm,
     pub events: Events,
+    pub socket: Option<Filed>,
     pub channel: Option<Channel>,
     pub lineage: Lineage,
     pub mounts: Mounts,
+    pub fallback: Option<Fallback>,
 }
 
 pub async fn start(nursery: Nursery, plan: Arc<Plan>, id: SandboxId) -> Result<Ready> {
     match &plan.origin {
-        Origin::Snapshot(snapshot) => restore(&nursery.services, &plan, snapshot, &id).await,
+        Origin::Snapshot(snapshot) => {
+            restore(&nursery.services, &plan, snapshot.lease().await?, &id).await
+        }
+        Origin::Fallback(_, fallback) => {
+            let Fallback { contents, vcpus } = fallback.clone();
+            let lease = blocking(move || lease::of(contents, vcpus, Bequest::default())).await?;
+            restore(&nursery.services, &plan, lease, &id).await
+        }
         Origin::Image(blueprint) => boot::boot(&nursery.services, &plan, blueprint).await,
     }
 }
@@ -98,14 +110,29 @@ pub async fn draft(services: &Arc<Services>) -> Result<(Draft, File)> {
 async fn restore(
     services: &Arc<Services>,
     plan: &Plan,
-    snapshot: &Snapshot,
+    lease: Lease,
     id: &SandboxId,
 ) -> Result<Ready> {
-    let lease = snapshot.lease().await?;
     let _turn = plan.turns.acquire().await;
-    let (private_disk, file) = draft(services).await?;
+    let maker = Arc::clone(services);
+    let ((private_disk, file), socket) = blocking(move || {
+        Ok((
+            maker.store.draft().map_err(lift)?,
+            maker.lasting.then(|| maker.ledger.listen()).transpose()?,
+        ))
+    })
+    .await?;
+    let ((socket, listener), tag, limits) =
+        (socket.unzip(), plan.origin.tag(), plan.options.limits());
     let origin = client::Origin::Restore(&lease.contents.machine);
-    let launch = Launch { origin, memory: &lease.memory, disk: &lease.disk, private_disk: file };
+    let launch = Launch {
+        origin,
+        memory: &lease.memory,
+        disk: &lease.disk,
+        private_disk: file,
+        listener,
+        limits,
+    };
     let launched = tokio::time::timeout(RESTORE_LIMIT, services.spawner.launch(launch)).await;
     let launched = launched.map_err(|_| Error::Guest("a VMM did not start in time".into()))?;
     let (vmm, events, started) = launched.map_err(lift)?;
@@ -114,14 +141,32 @@ async fn restore(
     let mut channel = Channel::open(&vmm)?;
     let request = plan.refresh(started, id.as_str())?;
     if let Err(why) = channel.carry_out(&request, RESTORE_LIMIT).await {
-        return Err(
-            failure(&vmm, &format!("cannot refresh a child of {}: {why}", snapshot.tag())).await
-        );
+        return Err(failure(
+            &vmm,
+            &format!("cannot refresh a child of {tag}: {}", cause(&vmm, events, why).await),
+        )
+        .await);
     }
     let (memory, disk) = (lease.contents.memory.clone(), lease.contents.disk.clone());
-    let lineage = Lineage::new(memory, disk, private_disk, lease.vcpus, Some(snapshot.tag()));
+    let lineage = Lineage::new(memory, disk, private_disk, lease.vcpus, Some(tag));
     let mounts = Mounts::attach(&vmm, &plan.grant, &lease.open_files).await?;
-    Ok(Ready { vmm, events, channel: Some(channel), lineage, mounts })
+    let restarts = plan.options.restart == Restart::OnFailure;
+    let fallback =
+        restarts.then(|| Fallback { contents: lease.contents.clone(), vcpus: lease.vcpus });
+    Ok(Ready { vmm, events, socket, channel: Some(channel), lineage, mounts, fallback })
+}
+
+/// What the VMM said if it stopped by itself, such as at a limit, and else `seen`.
+async fn cause(vmm: &Vmm, mut events: Events, seen: String) -> String {
+    vmm.kill().await;
+    events.last_words().await.unwrap_or(seen)
+}
+
+pub fn entropy() -> Result<[u8; 32]> {
+    let mut entropy = [0; 32];
+    getrandom(&mut entropy, GetRandomFlags::empty())
+        .map_err(|error| Error::Guest(format!("cannot get entropy for a child: {error}")))?;
+    Ok(entropy)
 }
 
 /// Ends the guest, and gives an error with the end of its console.

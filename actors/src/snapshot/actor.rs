@@ -15,14 +15,15 @@ use offshoot_store::{Contents, Published, Record, StoreError};
 use ractor::{Actor, ActorProcessingErr, ActorRef};
 use tokio::sync::watch;
 
+use super::address::Address;
 use super::lease::{self, Lease};
 use super::write::{self, Capture, Kept};
 use super::{Naming, Presence, SnapshotInfo, SnapshotStatus};
-use crate::Error;
 use crate::access::Access;
 use crate::error::{Result, lift};
-use crate::mail::{Reply, blocking, discard};
+use crate::mail::{Reply, blocking, crash, discard};
 use crate::root::Services;
+use crate::{Error, Event};
 
 /// What a snapshot can be asked.
 pub enum SnapshotMsg {
@@ -31,16 +32,17 @@ pub enum SnapshotMsg {
     /// Give up the tag. Running children are not affected.
     Retire(Reply<Result<()>>),
     IsWriting(Reply<bool>),
+    Crash,
     /// Its record and its layers.
     Kept(Reply<Result<Kept>>),
     /// Take these as its contents, in place of any that it has. Running children are not affected.
     Store(Box<Record>, Contents, Reply<Result<()>>),
     /// From the source: its pause is over, and this is what was captured.
-    Fill(Box<Capture>),
+    Fill(Box<Capture>, Address),
     /// From the source: nothing was captured.
     Abandon(Error),
     /// From the actor's own tasks.
-    Written(Result<Kept>),
+    Written(Result<Kept>, Reply<()>),
     Opened(Kept, Result<Lease>),
 }
 
@@ -51,11 +53,14 @@ pub struct Standing {
     pub presence: Presence,
     /// What its source could reach.
     pub access: Access,
+    /// While it has a tag in the store. An actor that is restarted goes on from this.
+    pub published: Option<Arc<Published>>,
 }
 
 pub enum Seed {
     Stored(Result<Box<Published>, StoreError>),
     Reserved(Naming),
+    Crashed,
 }
 
 enum Phase {
@@ -78,45 +83,63 @@ pub struct State {
 type Myself = ActorRef<SnapshotMsg>;
 
 impl State {
-    pub fn new(
-        services: Arc<Services>,
-        mut info: SnapshotInfo,
-        seed: Seed,
-    ) -> (Self, watch::Receiver<Standing>) {
-        let mut access = Access::default();
-        let phase = match seed {
-            Seed::Reserved(naming) => Phase::Reserved(naming),
-            Seed::Stored(Ok(published)) => {
-                info.describe(&published.record, published.memory.pages());
-                info.status = SnapshotStatus::Ready;
-                access = Access::from_settings(&published.record.settings);
-                Phase::Cold(Kept::Published(published.into()))
-            }
-            Seed::Stored(Err(error)) => {
-                let error = unbootable(&info, &lift(error));
-                (info.status, info.error) = (SnapshotStatus::Failed, Some(error.clone()));
-                Phase::Failed(error)
-            }
-        };
-        let (standing, seen) =
-            watch::channel(Standing { info, presence: Presence::Holding, access });
-        (Self { services, standing, phase, waiting: Vec::new() }, seen)
+    pub fn new(services: Arc<Services>, standing: watch::Sender<Standing>, seed: Seed) -> Self {
+        let mut phase = Phase::Failed(Error::ShutDown);
+        standing.send_modify(|Standing { info, access, published, .. }| {
+            let found = match seed {
+                Seed::Reserved(naming) => return phase = Phase::Reserved(naming),
+                Seed::Stored(found) => {
+                    found.map(Arc::from).map_err(|error| unbootable(info, &lift(error)))
+                }
+                Seed::Crashed => published.clone().ok_or_else(|| {
+                    info.error.clone().unwrap_or_else(|| {
+                        unbootable(
+                            info,
+                            &Error::Storage("its actor crashed while it was being made".into()),
+                        )
+                    })
+                }),
+            };
+            phase = match found {
+                Ok(found) => {
+                    info.describe(&found.record, found.memory.pages());
+                    (info.status, info.error) = (SnapshotStatus::Ready, None);
+                    *access = Access::from_settings(&found.record.settings);
+                    Phase::Cold(Kept::Published(Arc::clone(published.insert(found))))
+                }
+                Err(error) => {
+                    (info.status, info.error) = (SnapshotStatus::Failed, Some(error.clone()));
+                    Phase::Failed(error)
+                }
+            };
+        });
+        Self { services, standing, phase, waiting: Vec::new() }
     }
 
-    fn fill(&mut self, myself: Myself, capture: Capture) {
+    fn fill(&mut self, capture: Capture, address: Address) {
         let Phase::Reserved(naming) = &self.phase else { return };
         let (tag, services) = (naming.tag().cloned(), Arc::clone(&self.services));
         self.phase = Phase::Writing(naming.clone());
         self.standing
             .send_modify(|now| now.info.describe(&capture.record, capture.contents.memory.pages()));
         tokio::spawn(async move {
-            drop(myself.cast(SnapshotMsg::Written(write::write(capture, tag, services).await)));
+            let written = write::write(capture, tag.clone(), Arc::clone(&services)).await;
+            let heard = address.ask(|reply| SnapshotMsg::Written(written.clone(), reply)).await;
+            // Its actor crashed, and its tag was then deleted.
+            if let (None, Ok(_), Some(tag)) = (heard, &written, tag) {
+                let _ = blocking(move || services.store.remove(&tag, None).map_err(lift)).await;
+            }
         });
     }
 
     fn written(&mut self, myself: &Myself, kept: Kept) {
-        self.standing.send_modify(|Standing { info, access, .. }| {
+        self.standing.send_modify(|Standing { info, access, published, .. }| {
             *access = Access::from_settings(&kept.record().settings);
+            if let Kept::Published(kept) = &kept {
+                *published = Some(Arc::clone(kept));
+                self.services.announce(Event::SnapshotReady(info.tag.clone()));
+            }
+            info.error = None;
             info.describe(kept.record(), info.memory_bytes / offshoot_store::PAGE);
             info.status = SnapshotStatus::Ready;
         });
@@ -125,6 +148,11 @@ impl State {
     }
 
     fn fail(&mut self, myself: &Myself, error: Error) {
+        if let Phase::Reserved(naming) | Phase::Writing(naming) = &self.phase
+            && let Some(tag) = naming.tag()
+        {
+            self.services.announce(Event::SnapshotFailed(tag.clone()));
+        }
         let polled = matches!(self.phase, Phase::Writing(Naming::Polled(_)));
         self.standing.send_modify(|Standing { info, presence, .. }| {
             (info.status, info.error) = (SnapshotStatus::Failed, Some(error.clone()));
@@ -199,7 +227,6 @@ impl State {
             blocking(move || services.store.replace(&tag, record, &contents).map_err(lift)).await?;
         self.standing.send_modify(|Standing { info, .. }| {
             info.describe(&published.record, published.memory.pages());
-            info.error = None;
         });
         let old = self.kept();
         self.written(myself, Kept::Published(published.into()));
@@ -221,7 +248,8 @@ impl State {
             blocking(move || services.store.remove(&tag, published.as_deref()).map_err(lift))
                 .await?;
         }
-        self.standing.send_modify(|now| now.presence = Presence::Gone);
+        self.standing.send_modify(|now| (now.presence, now.published) = (Presence::Gone, None));
+        self.services.announce(Event::SnapshotDeleted(self.standing.borrow().info.tag.clone()));
         myself.stop(None);
         discard(std::mem::replace(&mut self.phase, gone)).await;
         Ok(())
@@ -258,11 +286,16 @@ impl Actor for SnapshotActor {
             SnapshotMsg::IsWriting(reply) => {
                 let _ = reply.send(matches!(state.phase, Phase::Writing(_)));
             }
-            SnapshotMsg::Fill(capture) => state.fill(myself, *capture),
-            SnapshotMsg::Written(Ok(kept)) => state.written(&myself, kept),
-            SnapshotMsg::Abandon(error) | SnapshotMsg::Written(Err(error)) => {
-                state.fail(&myself, error)
+            SnapshotMsg::Crash => return crash(),
+            SnapshotMsg::Fill(capture, address) => state.fill(*capture, address),
+            SnapshotMsg::Written(written, reply) => {
+                let _ = reply.send(());
+                match written {
+                    Ok(kept) => state.written(&myself, kept),
+                    Err(error) => state.fail(&myself, error),
+                }
             }
+            SnapshotMsg::Abandon(error) => state.fail(&myself, error),
             SnapshotMsg::Opened(kept, lease) => state.opened(kept, lease),
             SnapshotMsg::Kept(reply) => drop(reply.send(state.kept())),
             SnapshotMsg::Store(record, contents, reply) => {

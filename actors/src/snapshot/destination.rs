@@ -7,7 +7,7 @@ use offshoot_store::{Contents, Record};
 use super::actor::SnapshotMsg;
 use super::{Naming, Reservation};
 use crate::error::{Result, lift};
-use crate::mail::{ask, blocking, unix_seconds};
+use crate::mail::{blocking, unix_seconds};
 use crate::root::Root;
 use crate::{Error, Snapshot, Tag};
 
@@ -41,8 +41,9 @@ impl Destination {
         let Self { snapshot, reservation } = self;
         // In a task, so that a caller who gives up cannot abandon a tag that has been published.
         let stored = tokio::spawn(async move {
-            let store = |reply| SnapshotMsg::Store(Box::new(record), contents, reply);
-            ask(&snapshot.actor, store).await.ok_or_else(|| snapshot.not_found())??;
+            let store =
+                |reply| SnapshotMsg::Store(Box::new(record.clone()), contents.clone(), reply);
+            snapshot.actor.ask(store).await.ok_or_else(|| snapshot.not_found())??;
             reservation.into_iter().for_each(Reservation::fulfil);
             Ok(snapshot)
         });

@@ -9,7 +9,7 @@ use offshoot_store::{Published, Stack, usage};
 use super::actor::SnapshotMsg;
 use super::write::Kept;
 use crate::error::Result;
-use crate::mail::{ask, blocking};
+use crate::mail::blocking;
 use crate::root::{Root, RootMsg};
 use crate::{Error, Runtime, Snapshot, SnapshotInfo, Tag, Workspace};
 
@@ -85,9 +85,7 @@ impl Snapshot {
             _ => self.family_to_delete(dependents).await?,
         };
         for snapshot in family.iter().rev() {
-            ask(&snapshot.actor, SnapshotMsg::Retire)
-                .await
-                .ok_or_else(|| snapshot.not_found())??;
+            snapshot.actor.ask(SnapshotMsg::Retire).await.ok_or_else(|| snapshot.not_found())??;
         }
         Ok(())
     }

@@ -36,7 +36,10 @@ pub fn check_agent(record: &Record) -> Result<(), String> {
 pub fn open(kept: &Kept) -> Result<Lease> {
     let record = kept.record();
     check_agent(record).map_err(Error::Storage)?;
-    let contents = kept.contents()?;
+    of(kept.contents()?, record.vcpus, kept.open_files())
+}
+
+pub fn of(contents: Contents, vcpus: u8, open_files: Bequest) -> Result<Lease> {
     let memory = contents.memory.view().map_err(lift)?.coarsened(WANTED_MAPPINGS, MAX_MAPPINGS);
     let memory =
         memory.map_err(|error| Error::Storage(format!("cannot merge its pages: {error}")))?;
@@ -44,7 +47,7 @@ pub fn open(kept: &Kept) -> Result<Lease> {
         memory,
         disk: contents.disk.view().map_err(lift)?,
         contents,
-        vcpus: record.vcpus,
-        open_files: kept.open_files(),
+        vcpus,
+        open_files,
     }))
 }

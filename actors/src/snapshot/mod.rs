@@ -1,18 +1,24 @@
 //! Snapshots: the handle here, and the actor behind it.
 
 mod actor;
+mod address;
 mod destination;
 mod family;
 mod info;
-mod lease;
+pub(crate) mod lease;
 mod pack;
 mod write;
 
+use std::sync::atomic::Ordering;
+
 use offshoot_store::{Contents, Published, Record, StoreError};
-use ractor::{ActorId, ActorRef};
+
 use tokio::sync::watch;
 
-use self::actor::{Seed, SnapshotActor, SnapshotMsg, Standing};
+pub(crate) use self::actor::SnapshotMsg;
+use self::actor::{Seed, Standing};
+use self::address::Address;
+pub(crate) use self::address::Keeper;
 pub(crate) use self::destination::Destination;
 pub use self::family::{Dependents, SnapshotDetails};
 pub use self::info::{SnapshotInfo, SnapshotStatus};
@@ -20,7 +26,7 @@ pub(crate) use self::lease::Lease;
 pub use self::pack::{Pack, UnpackOptions};
 use self::write::Kept;
 pub(crate) use self::write::{Capture, Reservation};
-use crate::access::Grant;
+use crate::access::{Access, Grant};
 use crate::error::Result;
 use crate::mail::{ask, blocking};
 use crate::root::{Nursery, Root, check_spawn};
@@ -61,7 +67,7 @@ pub(crate) enum Presence {
 #[derive(Debug, Clone)]
 pub struct Snapshot {
     root: Root,
-    actor: ActorRef<SnapshotMsg>,
+    actor: Address,
     standing: watch::Receiver<Standing>,
 }
 
@@ -98,36 +104,42 @@ impl Snapshot {
 }
 
 impl Snapshot {
-    fn start(nursery: &Nursery, tag: Tag, seed: Seed) -> Result<Self> {
+    fn start(nursery: &Nursery, tag: Tag, seed: Seed) -> Result<(Self, Keeper)> {
         let info = SnapshotInfo::new(tag.clone(), nursery.services.store.dir_of(&tag));
-        let (state, standing) = actor::State::new(nursery.services.clone(), info, seed);
-        Ok(Self {
-            root: nursery.root.clone(),
-            actor: nursery.spawn(SnapshotActor, state)?,
-            standing,
-        })
+        let standing = Standing {
+            info,
+            presence: Presence::Holding,
+            access: Access::default(),
+            published: None,
+        };
+        let keeper = Keeper::start(nursery, standing, seed)?;
+        let (actor, standing) = keeper.watch();
+        Ok((Self { root: nursery.root.clone(), actor, standing }, keeper))
     }
 
     pub(crate) fn stored(
         nursery: &Nursery,
         tag: Tag,
         found: Result<Published, StoreError>,
-    ) -> Result<Self> {
+    ) -> Result<(Self, Keeper)> {
         Self::start(nursery, tag, Seed::Stored(found.map(Box::new)))
     }
 
-    pub(crate) fn reserve(nursery: &Nursery, naming: Naming) -> Result<(Reservation, Self)> {
+    pub(crate) fn reserve(
+        nursery: &Nursery,
+        naming: Naming,
+    ) -> Result<(Reservation, Self, Keeper)> {
         let (Naming::Awaited(tag) | Naming::Polled(tag) | Naming::Unnamed(tag)) = &naming;
-        let snapshot = Self::start(nursery, tag.clone(), Seed::Reserved(naming.clone()))?;
-        Ok((Reservation::new(snapshot.actor.clone(), naming.tag().cloned()), snapshot))
-    }
-
-    pub(crate) fn actor_id(&self) -> ActorId {
-        self.actor.get_id()
+        let (snapshot, keeper) = Self::start(nursery, tag.clone(), Seed::Reserved(naming.clone()))?;
+        Ok((Reservation::new(snapshot.actor.clone(), naming.tag().cloned()), snapshot, keeper))
     }
 
     pub(crate) fn presence(&self) -> Presence {
-        self.standing.borrow().presence
+        if self.actor.given_up.load(Ordering::SeqCst) {
+            Presence::Gone
+        } else {
+            self.standing.borrow().presence
+        }
     }
 
     pub(crate) fn check_written(&self) -> Result<()> {
@@ -154,7 +166,7 @@ impl Snapshot {
 
     /// Waits for a write that has begun.
     pub(crate) async fn finish(&self) {
-        if ask(&self.actor, SnapshotMsg::IsWriting).await == Some(true) {
+        if ask(&self.actor.now(), SnapshotMsg::IsWriting).await == Some(true) {
             let _ = self.ready().await;
         }
     }
@@ -166,16 +178,16 @@ impl Snapshot {
         grant: Grant,
     ) -> Result<Vec<Sandbox>> {
         let plan = Plan::new(Origin::Snapshot(self.clone()), options, grant);
-        Ok(self.root.start_sandboxes(plan, count).await?.claim())
+        self.root.start_sandboxes(plan, count).await?.claim().await
     }
 
     pub(crate) async fn lease(&self) -> Result<Lease> {
-        let leased = ask(&self.actor, SnapshotMsg::Lease).await;
+        let leased = self.actor.ask(SnapshotMsg::Lease).await;
         leased.ok_or_else(|| self.info().error.unwrap_or_else(|| self.not_found()))?
     }
 
     async fn kept(&self) -> Result<Kept> {
-        let kept = ask(&self.actor, SnapshotMsg::Kept).await;
+        let kept = self.actor.ask(SnapshotMsg::Kept).await;
         kept.ok_or_else(|| self.info().error.unwrap_or_else(|| self.not_found()))?
     }
 
@@ -186,6 +198,6 @@ impl Snapshot {
 
     /// Ends an actor that has nothing in the store.
     pub(crate) fn dismiss(&self) {
-        self.actor.stop(None);
+        self.actor.now().stop(None);
     }
 }

@@ -6,6 +6,7 @@ use std::io::{Read, Write};
 use offshoot_pack::{Header, Incoming, Outgoing};
 use offshoot_store::Record;
 
+use super::Presence;
 use super::lease::check_agent;
 use crate::error::{Result, lift};
 use crate::mail::blocking;
@@ -87,8 +88,14 @@ impl Runtime {
         });
         let incoming = incoming.await?;
         let tag = options.tag.unwrap_or_else(|| incoming.header().tag.clone());
-        let destination = self.root().destination(tag, options.replace).await?;
+        // The tag is not held meanwhile, so a sender that has gone does not stand in the way of its next try.
+        if !options.replace
+            && self.snapshot(&tag).await.is_ok_and(|held| held.presence() == Presence::Holding)
+        {
+            return Err(Error::TagExists(tag));
+        }
         let unpacked = self.root().with_store(|store| incoming.read(store).map_err(lift)).await?;
+        let destination = self.root().destination(tag, options.replace).await?;
         // The parent's tag may mean another snapshot here.
         destination.store(Record { parent: None, ..unpacked.record }, unpacked.contents).await
     }

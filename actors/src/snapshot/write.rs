@@ -1,12 +1,14 @@
 //! The snapshot's half of a BRANCH: from a captured guest to layers, and to a tag.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use offshoot_store::{Contents, Draft, PAGE, Published, Record, Stack};
 use offshoot_vmm::client::Twin;
-use ractor::ActorRef;
+use tokio::sync::OwnedSemaphorePermit;
 
 use super::actor::SnapshotMsg;
+use super::address::Address;
 use crate::error::{Result, lift};
 use crate::mail::blocking;
 use crate::root::Services;
@@ -15,7 +17,9 @@ use crate::{Error, Tag};
 
 /// The right to fill a new snapshot. If it is dropped unused, the snapshot goes away.
 pub struct Reservation {
-    snapshot: Option<ActorRef<SnapshotMsg>>,
+    snapshot: Option<Address>,
+    /// Its place among the BRANCHes that may be in flight.
+    pub turn: Option<OwnedSemaphorePermit>,
     /// `None` for the snapshot behind a `fork`.
     pub tag: Option<Tag>,
     /// Whether the user named the parent.
@@ -25,12 +29,19 @@ pub struct Reservation {
 }
 
 impl Reservation {
-    pub(super) fn new(snapshot: ActorRef<SnapshotMsg>, tag: Option<Tag>) -> Self {
-        Self { snapshot: Some(snapshot), tag, chained: false, if_dropped: Error::ShutDown }
+    pub(super) fn new(snapshot: Address, tag: Option<Tag>) -> Self {
+        Self {
+            snapshot: Some(snapshot),
+            turn: None,
+            tag,
+            chained: false,
+            if_dropped: Error::ShutDown,
+        }
     }
 
     pub fn fill(mut self, capture: Capture) {
-        self.send(SnapshotMsg::Fill(Box::new(capture)));
+        let capture = Box::new(Capture { turn: self.turn.take(), ..capture });
+        self.snapshot.take().map(|address| address.now().cast(SnapshotMsg::Fill(capture, address)));
     }
 
     /// The snapshot has got its contents in another way.
@@ -43,12 +54,13 @@ impl Reservation {
     }
 
     fn send(&mut self, message: SnapshotMsg) {
-        self.snapshot.take().map(|snapshot| snapshot.cast(message));
+        self.snapshot.take().map(|snapshot| snapshot.now().cast(message));
     }
 }
 
 impl Drop for Reservation {
     fn drop(&mut self) {
+        self.snapshot.iter().for_each(|address| address.given_up.store(true, Ordering::SeqCst));
         self.send(SnapshotMsg::Abandon(self.if_dropped.clone()));
     }
 }
@@ -62,6 +74,7 @@ pub struct Capture {
     pub layer: Draft,
     pub source: Settlement,
     pub open_files: Bequest,
+    pub turn: Option<OwnedSemaphorePermit>,
 }
 
 /// A complete snapshot.
@@ -102,7 +115,8 @@ impl Kept {
 /// Waits for the twin, and publishes under `tag` if there is one. The source builds on the new layer
 /// as soon as that is whole, so its next BRANCH does not wait for the disk.
 pub async fn write(capture: Capture, tag: Option<Tag>, services: Arc<Services>) -> Result<Kept> {
-    let Capture { mut record, contents, twin, layer, mut source, open_files } = capture;
+    let Capture { mut record, contents, twin, layer, mut source, open_files, turn: _turn } =
+        capture;
     let written = twin.written().await.map_err(|error| Error::Storage(error.to_string()))?;
     let stored = written.extents.iter().filter(|extent| extent.at.is_some());
     record.diff_bytes = Some(stored.map(|extent| extent.count.saturating_mul(PAGE)).sum());

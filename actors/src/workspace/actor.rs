@@ -3,6 +3,7 @@
 //! The saved state is an ordinary snapshot, whose description says whose it is. It is written before
 //! the record and deleted before it, so a crash between the two loses nothing and leaves nothing.
 
+use std::collections::BTreeMap;
 use std::time::SystemTime;
 
 use offshoot_store::{Record, StoreError, Workspace, WorkspaceStatus};
@@ -14,7 +15,7 @@ use xxhash_rust::xxh64::xxh64;
 use crate::error::{Result, lift};
 use crate::mail::{Reply, blocking, unix_seconds};
 use crate::root::Nursery;
-use crate::{Dependents, Error, Sandbox, SandboxStatus, Snapshot, SpawnOptions, Tag};
+use crate::{Dependents, Error, Sandbox, SandboxId, Snapshot, SpawnOptions, Tag};
 
 /// What a workspace can be asked.
 pub enum WorkspaceMsg {
@@ -34,14 +35,21 @@ pub struct Standing {
 }
 
 impl Standing {
-    pub fn new(name: Tag, found: Result<Workspace, StoreError>) -> Self {
+    /// Its sandbox may be among those that have been adopted.
+    pub fn new(
+        name: Tag,
+        found: Result<Workspace, StoreError>,
+        sandboxes: &BTreeMap<SandboxId, Sandbox>,
+    ) -> Self {
         let (record, error) = match found {
             Ok(record) => (record, None),
             Err(error) => {
                 (new_record(name.clone(), name, &SpawnOptions::default()), Some(lift(error)))
             }
         };
-        Self { record, sandbox: None, error, gone: false }
+        let sandbox =
+            record.settings["sandbox"].as_str().and_then(|id| sandboxes.get(&id.into())).cloned();
+        Self { record, sandbox, error, gone: false }
     }
 
     pub fn is_new(&self) -> bool {
@@ -83,7 +91,7 @@ pub struct State {
 impl State {
     fn now(&self) -> Result<(Workspace, Option<Sandbox>)> {
         let Standing { record, sandbox, error, .. } = self.standing.borrow().clone();
-        let sandbox = sandbox.filter(|sandbox| sandbox.info().status == SandboxStatus::Running);
+        let sandbox = sandbox.filter(Sandbox::is_alive);
         error.map_or(Ok((record, sandbox)), Err)
     }
 
@@ -103,6 +111,12 @@ impl State {
     }
 
     async fn write(&self, mut record: Workspace, sandbox: Option<Sandbox>) -> Result<()> {
+        if let Some(settings) = record.settings.as_object_mut() {
+            settings.insert(
+                "sandbox".into(),
+                sandbox.as_ref().map(|sandbox| sandbox.id().as_str()).into(),
+            );
+        }
         record.last_active_unix = unix_seconds(SystemTime::now());
         record.status =
             if sandbox.is_some() { WorkspaceStatus::Running } else { WorkspaceStatus::Suspended };

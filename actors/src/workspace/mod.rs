@@ -2,6 +2,7 @@
 
 mod actor;
 
+use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
 use offshoot_store::StoreError;
@@ -12,7 +13,7 @@ use self::actor::{Standing, WorkspaceActor, WorkspaceMsg};
 use crate::error::Result;
 use crate::mail::{Reply, ask};
 use crate::root::{Nursery, RootMsg};
-use crate::{Error, Runtime, Sandbox, SandboxId, SandboxStatus, Snapshot, SpawnOptions, Tag};
+use crate::{Error, Runtime, Sandbox, SandboxId, Snapshot, SpawnOptions, Tag};
 
 /// Whether a workspace has a sandbox.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -113,11 +114,7 @@ impl Workspace {
 
     /// Its sandbox, while it runs.
     pub fn sandbox(&self) -> Option<Sandbox> {
-        self.standing
-            .borrow()
-            .sandbox
-            .clone()
-            .filter(|sandbox| sandbox.info().status == SandboxStatus::Running)
+        self.standing.borrow().sandbox.clone().filter(Sandbox::is_alive)
     }
 
     /// Saves its memory and files, and ends its sandbox. If they cannot be saved, it runs on.
@@ -141,8 +138,9 @@ impl Workspace {
         nursery: &Nursery,
         name: Tag,
         found: Result<offshoot_store::Workspace, StoreError>,
+        sandboxes: &BTreeMap<SandboxId, Sandbox>,
     ) -> Result<Self> {
-        let (sender, standing) = watch::channel(Standing::new(name, found));
+        let (sender, standing) = watch::channel(Standing::new(name, found, sandboxes));
         Ok(Self { actor: nursery.spawn(WorkspaceActor, (nursery.clone(), sender))?, standing })
     }
 

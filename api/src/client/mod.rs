@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use serde::{Serialize, de::DeserializeOwned};
 use ureq::http::{Method, Request, Response, request::Builder};
+use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use ureq::{AsSendBody, Body, SendBody};
 
 pub use self::sockets::{ExecInput, ExecOutput, Output};
@@ -42,7 +43,13 @@ impl Client {
 
     /// The daemon bounds every call itself, so only a probe needs a timeout.
     pub fn with_timeout(url: &str, token: Option<String>, timeout: Option<Duration>) -> Self {
+        // Reading the system's certificates takes longer than most calls.
+        let roots = url
+            .starts_with("https:")
+            .then(|| crate::tls::ROOTS.iter().map(|der| Certificate::from_der(der).to_owned()));
+        let roots = RootCerts::new_with_certs(&roots.into_iter().flatten().collect::<Vec<_>>());
         let config = ureq::Agent::config_builder()
+            .tls_config(TlsConfig::builder().root_certs(roots).build())
             .http_status_as_error(false)
             .max_redirects(0)
             // A proxy from the environment would be handed the token.

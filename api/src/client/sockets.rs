@@ -5,16 +5,18 @@ use futures_util::{SinkExt, StreamExt};
 use serde::Serialize;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
+use tokio_rustls::client::TlsStream;
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::client::IntoClientRequest;
 use tokio_tungstenite::tungstenite::{self, Message};
+use tokio_util::either::Either;
 
 use super::{Client, ClientError, Result, sandbox_path};
 use crate::types::{STDERR, StartRequest, StreamCommand, StreamNotice};
 
 const CHUNK: usize = 128 << 10;
 
-type Socket = WebSocketStream<TcpStream>;
+type Socket = WebSocketStream<Either<TcpStream, Box<TlsStream<TcpStream>>>>;
 
 /// If sending fails, [`ExecOutput`] says why.
 pub struct ExecInput(SplitSink<Socket, Message>);
@@ -38,9 +40,21 @@ impl Client {
             request.headers_mut().insert("authorization", value);
         }
         let host = request.uri().host().unwrap_or_default().trim_matches(['[', ']']);
-        let stream = TcpStream::connect((host, request.uri().port_u16().unwrap_or(80))).await;
+        let secure = self.url.starts_with("https:");
+        let port = request.uri().port_u16().unwrap_or(if secure { 443 } else { 80 });
+        let stream = TcpStream::connect((host, port)).await;
         let stream = stream.map_err(|error| self.unreachable(&error))?;
         let _ = stream.set_nodelay(true);
+        let stream = if secure {
+            let name =
+                host.to_owned().try_into().map_err(|_| self.broken("its host is not a name"))?;
+            let connector = crate::tls::connector().map_err(|error| self.broken(error))?;
+            Either::Right(
+                connector.connect(name, stream).await.map_err(|error| self.broken(error))?.into(),
+            )
+        } else {
+            Either::Left(stream)
+        };
         match tokio_tungstenite::client_async(request, stream).await {
             Ok((socket, _)) => Ok(socket),
             Err(tungstenite::Error::Http(response)) => Err(self.refused(

@@ -1,6 +1,9 @@
 //! The HTTP gateway. It parses, authenticates, calls one handle and replies.
 
+mod audit;
 mod files;
+mod guard;
+mod metrics;
 mod packs;
 mod refusal;
 mod request;
@@ -20,13 +23,18 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use offshoot::Runtime;
 use tokio::net::TcpListener;
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
+use tokio_util::either::Either;
 
+pub use self::audit::AuditLog;
+use self::metrics::Metrics;
 use crate::Token;
+use crate::tls::Identity;
 use crate::types::Accel;
 
 /// How long a connection may send no request. Clients' pools give theirs up well before this.
 const IDLE_LIMIT: Duration = Duration::from_secs(300);
+const HANDSHAKE_LIMIT: Duration = Duration::from_secs(30);
 /// How long the last replies get to leave.
 const FAREWELL: Duration = Duration::from_secs(2);
 /// When descriptors have run out, trying to accept again at once would only spin.
@@ -37,12 +45,31 @@ pub struct Gateway {
     /// Without one, every request is served.
     pub token: Option<Token>,
     pub accel: Accel,
+    pub tls: Option<Identity>,
+    pub audit: Option<AuditLog>,
+    /// The most that are being answered at a time. A stream counts until it has begun.
+    pub max_requests: u32,
+    /// Whether a client may crash actors, as the chaos test does.
+    pub chaos: bool,
+}
+
+/// A gateway at work.
+struct Serving {
+    gateway: Gateway,
+    metrics: Metrics,
+    turns: Semaphore,
 }
 
 impl Gateway {
     /// Serves until `stop` is done. Calls in flight are answered if they end by then.
     pub async fn serve(self, listener: TcpListener, stop: impl Future<Output = ()>) {
-        let service = TowerToHyperService::new(warp::service(routes::filter(Arc::new(self))));
+        let (tls, metrics, turns) = (
+            self.tls.clone(),
+            Metrics::new(&self.runtime),
+            Semaphore::new(self.max_requests as usize),
+        );
+        let serving = Arc::new(Serving { gateway: self, metrics, turns });
+        let service = TowerToHyperService::new(warp::service(routes::filter(serving)));
         // Each connection holds a receiver.
         let closing = watch::Sender::new(());
         let mut http = http1::Builder::new();
@@ -54,11 +81,20 @@ impl Gateway {
                     continue;
                 };
                 let _ = stream.set_nodelay(true);
-                let connection =
-                    http.serve_connection(TokioIo::new(stream), service.clone()).with_upgrades();
+                let (http, service, tls) = (http.clone(), service.clone(), tls.clone());
                 let mut closing = closing.subscribe();
                 tokio::spawn(async move {
-                    let mut connection = pin!(connection);
+                    let stream = match tls {
+                        None => Either::Left(stream),
+                        Some(Identity(tls)) => {
+                            match tokio::time::timeout(HANDSHAKE_LIMIT, tls.accept(stream)).await {
+                                Ok(Ok(stream)) => Either::Right(Box::new(stream)),
+                                _ => return,
+                            }
+                        }
+                    };
+                    let mut connection =
+                        pin!(http.serve_connection(TokioIo::new(stream), service).with_upgrades());
                     tokio::select! {
                         _ = &mut connection => return,
                         _ = closing.changed() => connection.as_mut().graceful_shutdown(),

@@ -52,7 +52,7 @@ impl From<Error> for Refusal {
             | Error::Interrupted(_)
             | Error::SandboxFailed { .. } => StatusCode::CONFLICT,
             Error::Build(_) => StatusCode::UNPROCESSABLE_ENTITY,
-            Error::NoKvm(_) | Error::ShutDown => StatusCode::SERVICE_UNAVAILABLE,
+            Error::Busy(_) | Error::NoKvm(_) | Error::ShutDown => StatusCode::SERVICE_UNAVAILABLE,
             _ => StatusCode::INTERNAL_SERVER_ERROR,
         };
         Self(status, error.to_string())

@@ -1,27 +1,17 @@
-//! Reading a request's credentials and body.
+//! Reading a request's query and body.
 
 use std::pin::Pin;
 
 use bytes::{Buf, Bytes};
 use futures_util::{Stream, StreamExt, TryStreamExt};
 use serde::de::{DeserializeOwned, IgnoredAny};
-use warp::http::header::{AUTHORIZATION, CONTENT_TYPE, EXPECT};
+use warp::http::header::{CONTENT_TYPE, EXPECT};
 use warp::http::{HeaderMap, StatusCode};
 use warp::ws::Ws;
 
 use super::refusal::Refusal;
-use crate::Token;
 
 pub const MAX_BODY: usize = 2 << 20;
-
-pub fn authenticate(token: &Token, headers: &HeaderMap) -> Result<(), Refusal> {
-    let refuse = |why: &str| Err(Refusal(StatusCode::UNAUTHORIZED, why.into()));
-    match headers.get(AUTHORIZATION).and_then(|value| value.as_bytes().strip_prefix(b"Bearer ")) {
-        None => refuse("missing bearer token"),
-        Some(offered) if token.matches(offered) => Ok(()),
-        Some(_) => refuse("invalid bearer token"),
-    }
-}
 
 type Chunks = Pin<Box<dyn Stream<Item = Result<Bytes, warp::Error>> + Send>>;
 

@@ -8,18 +8,20 @@ use std::sync::Arc;
 
 use offshoot::Sandbox;
 use percent_encoding::percent_decode_str;
+use warp::http::header::USER_AGENT;
 use warp::http::{Method, StatusCode};
 use warp::path::FullPath;
 use warp::reply::Response;
 use warp::{Filter, Rejection};
 
+use super::audit::Audited;
 use super::refusal::{Outcome, Refusal, json};
-use super::request::{Request, authenticate};
-use super::{Gateway, files, packs, sandboxes, snapshots, sockets, workspaces};
+use super::request::Request;
+use super::{Gateway, Serving, files, guard, packs, sandboxes, snapshots, sockets, workspaces};
 use crate::types::Version;
 
 pub fn filter(
-    gateway: Arc<Gateway>,
+    serving: Arc<Serving>,
 ) -> impl Filter<Extract = (Response,), Error = Rejection> + Clone + Send + Sync {
     let query = warp::query::raw().or_else(|_| async { Ok::<_, Infallible>((String::new(),)) });
     let upgrade = warp::ws().map(Some).or_else(|_| async { Ok::<_, Infallible>((None,)) });
@@ -29,27 +31,52 @@ pub fn filter(
         .and(warp::body::stream())
         .map(Request::new);
     warp::method().and(warp::path::full()).and(request).then(
-        move |method: Method, path: FullPath, mut request: Request| {
-            let gateway = Arc::clone(&gateway);
-            async move {
-                let token = gateway.token.as_ref().filter(|_| path.as_str() != "/healthz");
-                if let Some(Err(refusal)) = token.map(|token| authenticate(token, &request.headers))
-                {
-                    return refusal.into_response();
-                }
-                let outcome = route(&gateway, method.as_str(), path.as_str(), &mut request).await;
-                request.discard();
-                outcome.unwrap_or_else(Refusal::into_response)
-            }
+        move |method: Method, path: FullPath, request| {
+            let serving = Arc::clone(&serving);
+            async move { answer(&serving, method.as_str(), path.as_str(), request).await }
         },
     )
+}
+
+async fn answer(serving: &Serving, method: &str, path: &str, mut request: Request) -> Response {
+    if path == "/healthz" {
+        return route(serving, method, path, &mut request)
+            .await
+            .unwrap_or_else(Refusal::into_response);
+    }
+    let agent =
+        request.headers.get(USER_AGENT).and_then(|value| value.to_str().ok()).unwrap_or_default();
+    let mut audited =
+        serving.gateway.audit.as_ref().map(|log| Audited::begin(log, method, path, agent));
+    let outcome = async {
+        guard::admit(serving.gateway.token.as_ref(), &request.headers)?;
+        // Requests that hang must not keep anyone from seeing that, or from ending their sandboxes.
+        let turn = (method != "DELETE" && path != "/metrics").then(|| serving.turns.try_acquire());
+        let outcome = match turn.transpose() {
+            Ok(_turn) => route(serving, method, path, &mut request).await,
+            Err(_) => Err(Refusal(
+                StatusCode::SERVICE_UNAVAILABLE,
+                format!(
+                    "too many requests are in flight: the most is {}",
+                    serving.gateway.max_requests
+                ),
+            )),
+        };
+        request.discard();
+        outcome
+    };
+    let response = outcome.await.unwrap_or_else(Refusal::into_response);
+    serving.metrics.answered(response.status());
+    audited.iter_mut().for_each(|audited| audited.status = response.status().as_u16());
+    response
 }
 
 /// The methods that a path takes, or `None` if there is no such route.
 fn methods(segments: &[&str]) -> Option<&'static [&'static str]> {
     Some(match segments {
         ["healthz"] => &["GET", "HEAD"],
-        ["version"] | ["v1", "lineage" | "layers"] => &["GET"],
+        ["chaos", _] => &["POST"],
+        ["version" | "metrics"] | ["v1", "lineage" | "layers"] => &["GET"],
         ["v1", "builds" | "packs"] => &["POST"],
         ["v1", "snapshots" | "sandboxes" | "workspaces"] => &["GET", "POST"],
         ["v1", "snapshots" | "sandboxes" | "workspaces", _] => &["GET", "DELETE"],
@@ -74,8 +101,8 @@ fn no_route(path: &str) -> Refusal {
     Refusal(StatusCode::NOT_FOUND, format!("there is no route {path}"))
 }
 
-async fn route(gateway: &Gateway, method: &str, path: &str, request: &mut Request) -> Outcome {
-    let runtime = &gateway.runtime;
+async fn route(serving: &Serving, method: &str, path: &str, request: &mut Request) -> Outcome {
+    let (gateway, runtime) = (&serving.gateway, &serving.gateway.runtime);
     let segments: Vec<_> =
         path.split('/').skip(1).map(|s| percent_decode_str(s).decode_utf8_lossy()).collect();
     let segments: Vec<&str> = segments.iter().map(AsRef::as_ref).collect();
@@ -87,6 +114,11 @@ async fn route(gateway: &Gateway, method: &str, path: &str, request: &mut Reques
 
     match (&segments[..], method) {
         (["healthz"], _) => Ok(json(StatusCode::OK, &serde_json::json!({ "ok": true }))),
+        (["metrics"], _) => serving.metrics.scrape(runtime).await,
+        (["chaos", pick], _) if gateway.chaos => {
+            runtime.crash_an_actor(pick.parse().map_err(|_| no_route(path))?);
+            Ok(json(StatusCode::OK, &serde_json::json!({ "ok": true })))
+        }
         (["version"], _) => {
             let (version, api) = (env!("CARGO_PKG_VERSION").into(), "v1".into());
             Ok(json(StatusCode::OK, &Version { version, api, accel: Some(gateway.accel) }))

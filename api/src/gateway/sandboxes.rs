@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use offshoot::{Code, Command, Egress, Mount, Runtime, Sandbox, SandboxStatus, SpawnOptions};
+use offshoot::{
+    Code, Command, Egress, Mount, Restart, Runtime, Sandbox, SandboxStatus, SpawnOptions,
+};
 use serde_json::value::RawValue;
 use warp::Reply;
 use warp::http::StatusCode;
@@ -138,10 +140,19 @@ fn egress(network: Network) -> Result<Option<Egress>, Refusal> {
 }
 
 pub fn options(request: SpawnRequest) -> Result<SpawnOptions, Refusal> {
-    if request.restart.is_some_and(|policy| policy != "never") {
-        return Err(Refusal::bad_request(r#"restart: only "never" is supported"#));
-    }
-    let mut options = SpawnOptions::default().reseed(request.reseed.unwrap_or(true));
+    let restart = match request.restart.as_deref() {
+        None | Some("never") => Restart::Never,
+        Some("on-failure") => Restart::OnFailure,
+        Some(other) => {
+            return Err(Refusal::bad_request(format!(
+                r#"restart is "never" or "on-failure", not {other:?}"#
+            )));
+        }
+    };
+    let mut options =
+        SpawnOptions::default().reseed(request.reseed.unwrap_or(true)).restart(restart);
+    options = request.disk_limit_mib.into_iter().fold(options, SpawnOptions::disk_limit_mib);
+    options = request.cpu_limit_percent.into_iter().fold(options, SpawnOptions::cpu_limit_percent);
     options = egress(request.network.unwrap_or_default())?
         .into_iter()
         .fold(options, SpawnOptions::egress);
@@ -190,11 +201,18 @@ fn describe(sandbox: &Sandbox) -> types::Sandbox {
         created_at_unix: unix_seconds(info.created_at),
         pid: info.pid,
         memory_limit_mib: info.memory_limit_mib,
+        disk_limit_mib: info.disk_limit_mib,
+        cpu_limit_percent: info.cpu_limit_percent,
         has_branched: info.branch_count > 0,
         branch_count: info.branch_count,
         last_branch_memory_path: None,
-        status: if info.status == SandboxStatus::Running { "running" } else { "failed" }.into(),
-        restarts: 0,
+        status: match info.status {
+            SandboxStatus::Running => "running",
+            SandboxStatus::Restarting => "restarting",
+            _ => "failed",
+        }
+        .into(),
+        restarts: info.restarts,
         error: info.error,
         labels: info.labels,
         network: Network { egress: Some(egress.into()), allow, error: info.network_error },

@@ -159,6 +159,27 @@ pub struct Serve {
     /// Serve without a token. Only on loopback
     #[arg(long)]
     pub no_auth: bool,
+    /// Serve HTTPS with this certificate chain, in PEM form
+    #[arg(long, value_name = "FILE", env = "FORKD_TLS_CERT", requires = "tls_key")]
+    pub tls_cert: Option<PathBuf>,
+    /// And this key
+    #[arg(long, value_name = "FILE", env = "FORKD_TLS_KEY", requires = "tls_cert")]
+    pub tls_key: Option<PathBuf>,
+    /// The file that gets a JSON line for each request [default: audit.log in the home]
+    #[arg(long, value_name = "FILE", env = "FORKD_AUDIT_LOG")]
+    pub audit_log: Option<PathBuf>,
+    /// The most sandboxes at a time
+    #[arg(long, value_name = "N", default_value_t = 4096, value_parser = value_parser!(u32).range(1..))]
+    pub max_sandboxes: u32,
+    /// The most BRANCHes and forks in flight
+    #[arg(long, alias = "branch-concurrency", value_name = "N", default_value_t = 256, value_parser = value_parser!(u32).range(1..))]
+    pub max_branches: u32,
+    /// The most requests in flight
+    #[arg(long, value_name = "N", default_value_t = 2048, value_parser = value_parser!(u32).range(1..))]
+    pub max_requests: u32,
+    /// Let clients crash actors, for `offshoot-loadtest chaos`.
+    #[arg(long, hide = true)]
+    pub chaos: bool,
     /// What guests run on
     #[arg(long, value_enum, default_value_t = AccelChoice::Auto)]
     pub accel: AccelChoice,

@@ -27,9 +27,18 @@ pub struct Settings {
     /// Let the interpreter's random generators go on from the snapshot's state
     #[arg(long)]
     pub no_reseed: bool,
-    /// Recorded, and not enforced
+    /// Fail each when the host memory that it does not share passes this
     #[arg(long, value_name = "MIB")]
     pub memory_limit_mib: Option<u64>,
+    /// Fail each when its writes take more of the host's disk than this
+    #[arg(long, value_name = "MIB")]
+    pub disk_limit_mib: Option<u64>,
+    /// Slow each to this share of one CPU
+    #[arg(long, value_name = "PERCENT")]
+    pub cpu_limit_percent: Option<u32>,
+    /// Whether each comes back from its latest snapshot when it fails
+    #[arg(long, value_parser = ["never", "on-failure"])]
+    pub restart: Option<String>,
     /// Where each may connect to [default: as its source, or public]
     #[arg(long, value_parser = ["none", "public", "allow"])]
     pub egress: Option<String>,

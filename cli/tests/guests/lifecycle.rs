@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::Duration;
 
-use offshoot::{Command, Config, Error, Runtime, SandboxStatus, SpawnOptions};
+use offshoot::{Command, Error, SandboxStatus};
 use offshoot_api::client::{Client, ClientError};
 use offshoot_api::types::{BranchRequest, DeleteQuery, ExecRequest, SpawnRequest};
 use rustix::process::Signal;
@@ -42,25 +42,8 @@ async fn a_sandbox_that_dies_fails_its_calls_and_harms_no_other() {
     assert!(matches!(RIG.runtime.sandbox(killed.id()).await, Err(Error::SandboxNotFound(_))));
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn a_ttl_or_dropping_the_runtime_ends_a_sandbox() {
-    let home = home();
-    let runtime = Runtime::start(Config::with_home(home.path()).unwrap()).await.unwrap();
-    let snapshot = runtime.snapshot(&tag("python")).await.unwrap();
-    let brief =
-        snapshot.spawn_with(1, SpawnOptions::default().ttl(Duration::from_secs(1))).await.unwrap();
-    let lasting = snapshot.spawn(1).await.unwrap().remove(0);
-    let pid = lasting.info().pid.unwrap();
-
-    eventually("its ttl has passed", || brief[0].info().status == SandboxStatus::Killed);
-    assert!(lasting.ping().await.unwrap().numpy_version.is_some());
-    drop(runtime);
-
-    eventually("its VMM has ended", || !is_alive(pid));
-}
-
 #[test]
-fn a_killed_spawner_is_replaced_and_a_killed_daemon_leaves_no_process_or_file() {
+fn a_killed_spawner_is_replaced_and_a_stop_after_a_killed_daemon_leaves_no_process_or_file() {
     let home = home();
     let daemon = Daemon::start(home.path());
     let files = daemon.stored_files();
@@ -73,10 +56,11 @@ fn a_killed_spawner_is_replaced_and_a_killed_daemon_leaves_no_process_or_file() 
     assert_eq!(daemon.py(&child.id, "1 + 1"), "2");
     let processes = [descendants(daemon.process.id()), vec![vmm]].concat();
 
-    signal(daemon.process.id(), Signal::KILL);
-
+    daemon.end(Signal::KILL);
+    assert!(
+        outcome(in_home(OFFSHOOT, home.path()).arg("stop")).2.contains("Ended the 2 sandboxes")
+    );
     eventually("its processes have ended", || !processes.iter().any(|pid| is_alive(*pid)));
-    drop(daemon);
     assert_eq!(Daemon::start(home.path()).stored_files(), files);
 }
 

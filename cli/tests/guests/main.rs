@@ -2,11 +2,14 @@
 //!
 //! Those marked `long` are run by `scripts/test --long`.
 
+mod access;
+mod adoption;
 mod cli;
 mod clones;
 mod cpu_state;
 mod diffs;
 mod disks;
+mod embedding;
 mod eval;
 mod exec;
 mod files;
@@ -14,6 +17,7 @@ mod http;
 mod images;
 mod in_flight;
 mod lifecycle;
+mod limits;
 mod lineage;
 mod machines;
 mod mounts;
@@ -22,6 +26,7 @@ mod network;
 mod ports;
 mod rig;
 mod streams;
+mod supervision;
 #[path = "../support/mod.rs"]
 mod support;
 mod workspaces;

@@ -38,7 +38,7 @@ fn a_pack_of_a_branch_runs_with_its_memory_and_files_when_its_home_and_cache_are
     daemon.fails(&["unpack", &bad], "damaged");
     assert_eq!(daemon.client.send("POST", "/v1/packs", "", &bytes).unwrap().0, 400);
     daemon.refuses("POST /v1/packs", "words", 400, "not an Offshoot pack");
-    assert_eq!(daemon.stored_files(), empty);
+    eventually("it has seen the first sender go", || daemon.stored_files() == empty);
 
     assert_eq!(daemon.ok(&["unpack", &pack]), "mid");
     let script = "echo > go; until test -s said; do sleep 0.1; done; cat disk said";

@@ -107,6 +107,30 @@ fn link_store(from: &Path, to: &Path) {
     stdout_of(Process::new("cp").arg("-al").args(parts).arg(to.join("store")));
 }
 
+/// A daemon of a user who has no privilege, in a home that is then theirs.
+pub fn ordinary_daemon(home: &Path) -> Daemon {
+    let mut launcher = in_home("unshare", home);
+    // Unless the tests are in a user namespace, which has only the user who started them.
+    if outcome(Process::new("find").arg(home).args([
+        "-type",
+        "d",
+        "-exec",
+        "chown",
+        "1234:1234",
+        "{}",
+        "+",
+    ]))
+    .0 == 0
+    {
+        launcher = in_home("setpriv", home);
+        launcher.args(["--reuid=1234", "--regid=1234", "--clear-groups"]);
+    } else {
+        launcher.args(["--map-user=1234", "--map-group=1234"]);
+    }
+    launcher.arg(OFFSHOOT);
+    Daemon::start_by(home, launcher, &[])
+}
+
 /// A home of its own that has the snapshot `python`.
 pub fn home() -> TempDir {
     let home = tempfile::tempdir_in(&RIG.dir).unwrap();
@@ -278,7 +302,8 @@ impl Daemon {
     }
 
     pub fn stored_files(&self) -> Vec<String> {
-        let listed = stdout_of(Process::new("find").current_dir(self.home.join("store")));
+        let listed =
+            stdout_of(Process::new("find").args(["store", "running"]).current_dir(&self.home));
         let mut files: Vec<_> = listed.lines().map(String::from).collect();
         files.sort();
         files

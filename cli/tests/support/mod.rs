@@ -28,6 +28,9 @@ pub fn in_home(program: &str, home: &Path) -> Command {
         "FORKD_TOKEN",
         "FORKD_BIND",
         "FORKD_TOKEN_FILE",
+        "FORKD_TLS_CERT",
+        "FORKD_TLS_KEY",
+        "FORKD_AUDIT_LOG",
     ] {
         command.env_remove(name);
     }
@@ -160,6 +163,12 @@ impl Daemon {
         self.ok(&["exec", id, "--timeout-secs=180", "--", "sh", "-ec", script])
     }
 
+    /// Ends it by this signal, and waits.
+    pub fn end(mut self, by: Signal) -> std::process::ExitStatus {
+        signal(self.process.id(), by);
+        self.process.wait().unwrap()
+    }
+
     /// The CLI, aimed at this daemon.
     pub fn cli(&self, args: &[&str]) -> Command {
         let mut command = in_home(OFFSHOOT, &self.home);
@@ -171,7 +180,7 @@ impl Daemon {
 impl Drop for Daemon {
     fn drop(&mut self) {
         if self.process.try_wait().unwrap().is_none() {
-            signal(self.process.id(), Signal::TERM);
+            signal(self.process.id(), Signal::INT);
             self.process.wait().unwrap();
         }
     }

@@ -93,6 +93,8 @@ impl Top {
 pub struct PrivateDisk {
     lower: View,
     top: Top,
+    /// The pages of data in the files that it has frozen.
+    frozen_pages: u64,
 }
 
 /// What [`PrivateDisk::freeze`] took off the top of the disk.
@@ -106,12 +108,18 @@ pub enum Frozen {
 impl PrivateDisk {
     /// `file` must be empty.
     pub fn new(lower: View, file: File) -> Self {
-        Self { top: Top::new(file, lower.map.pages()), lower }
+        Self { top: Top::new(file, lower.map.pages()), lower, frozen_pages: 0 }
     }
 
     /// The size in bytes.
     pub fn size(&self) -> u64 {
         self.lower.map.pages() * PAGE
+    }
+
+    /// The bytes that its writes take on the host, frozen or not.
+    pub fn written_bytes(&self) -> u64 {
+        let solid = self.top.solid.ones(0..self.lower.map.pages());
+        (self.frozen_pages + solid.map(|run| run.end - run.start).sum::<u64>()) * PAGE
     }
 
     /// Gives where the bytes end, if they are inside the disk.
@@ -179,6 +187,7 @@ impl PrivateDisk {
         if extents.is_empty() {
             return Frozen::Nothing;
         }
+        self.frozen_pages = self.written_bytes() / PAGE;
         let old = std::mem::replace(&mut self.top, Top::new(next, self.lower.map.pages()));
         self.lower.push(Arc::new(old.file), &extents);
         Frozen::Layer(extents)

@@ -12,7 +12,7 @@ use crate::files::{Files, Folder, names};
 use crate::layer::Remembered;
 use crate::manifest::Manifest;
 use crate::store::Staged;
-use crate::{Draft, Layer, LayerId, Published, Stack, Store, StoreError, Tag};
+use crate::{Draft, Extent, Layer, LayerId, Published, Stack, Store, StoreError, Tag};
 
 /// A tag that was found when the store was opened.
 pub type Listed = (Tag, Result<Published, StoreError>);
@@ -107,6 +107,16 @@ impl Unswept {
         }
         let layers = description.layers.iter().map(|(id, remembered)| self.layer(id, remembered));
         Ok(Stack { pages: description.pages, layers: layers.collect() })
+    }
+
+    /// Takes back a draft that an earlier process had finished with these extents. A tag may have it too.
+    pub fn reclaim_layer(
+        &mut self,
+        id: &LayerId,
+        extents: Vec<Extent>,
+    ) -> Result<Arc<Layer>, StoreError> {
+        self.check(id, self.drafts.contains(id))?;
+        Ok(self.layer(id, &Remembered::Unindexed { extents: extents.into(), sound: true }))
     }
 
     /// Takes back a draft of an earlier process, unless it has become a layer of a tag or a stack.

@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
-use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
 
 use crate::{Extent, PAGE, PageMap, Place};
 
@@ -85,7 +85,10 @@ impl View {
             count -= neighbours.iter().filter(|&&other| chosen.get(other) == Some(&true)).count();
         }
 
-        let patch = File::from(memfd_create("offshoot-merged", MemfdFlags::CLOEXEC)?);
+        let patch = File::from(memfd_create(
+            "offshoot-merged",
+            MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING,
+        )?);
         patch.set_len(self.map.pages() * PAGE)?;
         let mut map = PageMap::default();
         let runs: Vec<_> = runs.iter().zip(chosen).collect();
@@ -102,6 +105,8 @@ impl View {
                 map.push(run.count, Some(Place { file: self.files.len(), at: run.first }));
             }
         }
+        // Every child gets this very descriptor.
+        fcntl_add_seals(&patch, SealFlags::WRITE | SealFlags::GROW | SealFlags::SHRINK)?;
         Ok(Self { map, files: self.files.iter().cloned().chain([Arc::new(patch)]).collect() })
     }
 }

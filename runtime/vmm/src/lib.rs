@@ -9,9 +9,14 @@ pub mod client;
 mod console;
 mod devices;
 mod error;
+#[cfg(any(test, feature = "fuzz"))]
+pub mod fuzz;
 mod host;
+pub mod jail;
+mod limits;
 mod machine;
 mod monitor;
+mod owner;
 pub mod probe;
 pub mod protocol;
 pub mod spawner;

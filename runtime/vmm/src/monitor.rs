@@ -15,8 +15,11 @@ use crate::devices::virtio::Progress;
 use crate::devices::virtio::net::Net;
 use crate::error::{Context, Result};
 use crate::host::Host;
+use crate::jail;
+use crate::limits::Governor;
 use crate::machine::{Boot, Machine, Parts, Ram};
-use crate::protocol::{Captured, Event, Hello, Origin, Request, Start, Started};
+use crate::owner::{Heard, Owner};
+use crate::protocol::{Captured, Event, Freeze, Hello, Origin, Request, Start, Started};
 use crate::twin::Job;
 use crate::wire::{self, Attached, Received};
 
@@ -28,16 +31,18 @@ const STOPPED: u32 = 1;
 const BLOCK: u32 = 2;
 const VSOCK: u32 = 3;
 const NET: u32 = 4;
+const TICK: u32 = 5;
 
-/// Runs one guest. The process ends with the guest, or when the owner's socket closes.
+/// Runs one guest. The process ends with the guest, or with an owner that it is not to outlast.
 pub fn run(host: Result<Host>, control: UnixStream) -> ! {
-    let started = greet(&control).and_then(|()| start(host?, &control));
-    let answer = started.as_ref().map(|(_, clock)| *clock).map_err(ToString::to_string);
-    if send(&control, &answer).is_ok()
-        && let Ok((machine, _)) = started
-    {
-        let Err(error) = serve(machine, control);
-        eprintln!("offshoot-vmm: {error}");
+    match greet(&control).and_then(|()| start(host?, &control)) {
+        Ok((monitor, started)) => {
+            if send(&control, &Ok::<_, String>(started)).is_ok() {
+                drop(control);
+                let _ = serve(monitor);
+            }
+        }
+        Err(error) => drop(send(&control, &Err::<Started, _>(error.to_string()))),
     }
     exit()
 }
@@ -57,38 +62,47 @@ fn greet(control: &UnixStream) -> Result<()> {
     wire::send(control, &Hello { pid: std::process::id(), pidfd }, &fds).doing("greet the owner")
 }
 
-fn start(host: Host, control: &UnixStream) -> Result<(Machine, Started)> {
+fn start(host: Host, control: &UnixStream) -> Result<(Monitor, Started)> {
     const TAKE: &str = "take the guest's files";
+    let statm = File::open("/proc/self/statm").doing("open /proc/self/statm")?;
+    // Before the saved state, which may come from a stranger.
+    jail::enter_as_vmm()?;
     let (start, mut fds) = wire::receive::<Start>(control).doing("read the start request")?;
-    let disk = fds.view(start.disk).doing(TAKE)?;
+    let (disk, console) =
+        (fds.view(start.disk).doing(TAKE)?, fds.take::<File>(start.console).doing(TAKE)?);
+    let successors = start.listener.map(|listener| Ok((fds.take(listener)?, console.try_clone()?)));
+    let successors = successors.transpose().map_err(|error: io::Error| error).doing(TAKE)?;
+    let owner = Owner::new(control.try_clone().doing(TAKE)?, successors);
     let parts = Parts {
         ram: Ram::map(&fds.view(start.memory).doing(TAKE)?)?,
         disk: PrivateDisk::new(disk, fds.take(start.private_disk).doing(TAKE)?),
-        console: fds.take(start.console).doing(TAKE)?,
+        console,
         host,
     };
-    match start.origin {
+    let governor = Governor::new(start.limits, statm)?;
+    let (machine, started) = match start.origin {
         Origin::Restore(saved) => Machine::restore(parts, &saved),
         Origin::Boot { kernel, initramfs, cmdline, vcpus } => {
             let (kernel, initramfs) =
                 (fds.take(kernel).doing(TAKE)?, fds.take(initramfs).doing(TAKE)?);
             Machine::boot(parts, Boot { kernel, initramfs, cmdline, vcpus })
         }
-    }
+    }?;
+    Ok((Monitor { machine, owner, governor, full_disk: None }, started))
 }
 
-fn serve(machine: Machine, control: UnixStream) -> Result<std::convert::Infallible> {
-    let mut events = EventManager::new().doing("create the event loop")?;
-    let full_disk = None;
-    events.add_subscriber(Monitor { machine, control, full_disk });
+fn serve(monitor: Monitor) -> event_manager::Result<()> {
+    let mut events = EventManager::new()?;
+    events.add_subscriber(monitor);
     loop {
-        events.run().doing("wait for events")?;
+        events.run()?;
     }
 }
 
 struct Monitor {
     machine: Machine,
-    control: UnixStream,
+    owner: Owner,
+    governor: Governor,
     /// Made when the host's disk is first found full.
     full_disk: Option<TimerFd>,
 }
@@ -97,22 +111,27 @@ impl Monitor {
     fn on(&mut self, token: u32, ops: &mut EventOps) -> Result<()> {
         let devices = self.machine.devices();
         match token {
-            CONTROL => {
-                let Ok((request, fds)) = wire::receive(&self.control) else { exit() };
-                self.obey(request, fds, ops).doing("carry out a request")
+            CONTROL => match self.owner.listen(CONTROL, ops).doing("hear the owner")? {
+                Heard::Request(request, fds) => self.obey(request, fds, ops),
+                Heard::Adopted => {
+                    self.change_tap(ops, Net::unplug).and_then(|()| self.serve_net(ops))
+                }
+                Heard::Nothing => Ok(()),
             }
+            .doing("carry out a request"),
             BLOCK => match devices.block.work() {
                 Progress::Stalled => self.wake_block_later(ops),
-                _ => Ok(()),
+                _ => self.governor.check_disk(&self.machine),
             },
             VSOCK => {
                 devices.vsock.work();
-                match devices.vsock.with(|vsock| vsock.take_first_dial()) {
-                    Some(port) => send(&self.control, &Event::Dialed(port)).doing("report"),
-                    None => Ok(()),
+                if let Some(port) = devices.vsock.with(|vsock| vsock.take_first_dial()) {
+                    self.owner.tell(&Event::Dialed(port));
                 }
+                Ok(())
             }
             NET => self.serve_net(ops).doing("serve the network device"),
+            TICK => self.governor.tick(&self.machine),
             _ => self.stop(self.machine.stop_reason().unwrap_or_default()),
         }
     }
@@ -122,7 +141,7 @@ impl Monitor {
         net.work();
         if net.with(|net| net.wants_tap()) {
             self.change_tap(ops, Net::tap_requested)?;
-            send(&self.control, &Event::WantsTap)?;
+            self.owner.tell(&Event::WantsTap);
         }
         Ok(())
     }
@@ -148,19 +167,24 @@ impl Monitor {
                     devices.vsock.with(|vsock| vsock.connect(port, stream));
                 }
             }
-            Request::Capture { parent, layer, report, next_disk } => {
+            Request::Capture { parent, layer, report, next_disk: (name, next_disk) } => {
                 let capture = || {
                     let (parent, layer) = (fds.view(parent)?, fds.take(layer)?);
                     let job = Job { parent, layer, report: fds.take(report)? };
                     self.capture(&job, fds.take(next_disk)?).map_err(io::Error::other)
                 };
                 let captured = capture().map_err(|error: io::Error| error.to_string());
-                send(&self.control, &Event::Captured(captured))?;
+                if let Ok(Captured { disk: Some(extents), .. }) = &captured {
+                    self.owner.last_freeze =
+                        Some(Freeze { next_disk: name, extents: extents.clone() });
+                }
+                self.owner.tell(&Event::Captured(captured));
             }
             Request::Plug(tap) => {
                 self.change_tap(ops, |net| net.plug(tap.and_then(|tap| fds.take(tap).ok())))?;
                 self.serve_net(ops)?;
             }
+            Request::Quit => exit(),
             Request::Rebase(view) => {
                 let view = fds.view(view)?;
                 devices.block.with(|block| block.disk().rebase(view));
@@ -194,7 +218,7 @@ impl Monitor {
     }
 
     fn stop(&self, reason: String) -> ! {
-        let _ = send(&self.control, &Event::Stopped(reason));
+        self.owner.tell(&Event::Stopped(reason));
         exit()
     }
 }
@@ -203,14 +227,15 @@ impl MutEventSubscriber for Monitor {
     fn init(&mut self, ops: &mut EventOps) {
         let devices = self.machine.devices();
         let watched = [
-            Events::with_data(&self.control, CONTROL, EventSet::IN),
             Events::with_data(self.machine.stop_event(), STOPPED, EventSet::IN),
             Events::with_data(devices.block.doorbell(), BLOCK, EventSet::IN),
             Events::with_data(devices.vsock.doorbell(), VSOCK, EventSet::IN),
             Events::with_data(devices.net.doorbell(), NET, EventSet::IN),
             devices.vsock.with(|vsock| Events::with_data(vsock.streams(), VSOCK, EventSet::IN)),
         ];
-        if let Err(error) = watched.into_iter().try_for_each(|events| ops.add(events)) {
+        let tick = self.governor.timer().map(|timer| Events::with_data(timer, TICK, EventSet::IN));
+        let mut watched = watched.into_iter().chain(self.owner.events(CONTROL)).chain(tick);
+        if let Err(error) = watched.try_for_each(|events| ops.add(events)) {
             self.stop(format!("cannot watch for events: {error}"));
         }
     }

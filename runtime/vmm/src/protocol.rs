@@ -1,4 +1,7 @@
-//! The messages on a VMM's control socket. Both ends always come from one build.
+//! The messages on a VMM's control socket.
+//!
+//! A VMM may be adopted by a later release. So after the start, never change or reorder what is here:
+//! append variants, and raise [`VERSION`].
 
 use std::time::Duration;
 
@@ -6,6 +9,8 @@ use offshoot_store::Extent;
 use serde::{Deserialize, Serialize};
 
 use crate::wire::{SentView, Slot};
+
+pub const VERSION: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Start {
@@ -15,6 +20,34 @@ pub(crate) struct Start {
     /// The empty file for the guest's own disk writes.
     pub private_disk: Slot,
     pub console: Slot,
+    /// With this socket, the VMM outlasts its owner and waits there for the next.
+    pub listener: Option<Slot>,
+    pub limits: Limits,
+}
+
+/// A guest that passes its memory or its disk is stopped, and one that passes its CPU is slowed.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Limits {
+    pub memory_mib: Option<u64>,
+    pub disk_mib: Option<u64>,
+    /// Of one CPU.
+    pub cpu_percent: Option<u32>,
+}
+
+/// A VMM's first message to a new owner.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Greeting {
+    pub version: u32,
+    pub console: Slot,
+    pub last_freeze: Option<Freeze>,
+}
+
+/// The old owner may not have heard of it.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Freeze {
+    /// The owner's name for the file that has been written since.
+    pub next_disk: String,
+    pub extents: Vec<Extent>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -30,11 +63,13 @@ pub(crate) enum Request {
     Connect { port: u32, stream: Slot },
     /// Pause, save, fork a twin and resume. The twin writes to `layer` what differs from `parent`,
     /// and reports on `report`. Answered by [`Event::Captured`].
-    Capture { parent: SentView, layer: Slot, report: Slot, next_disk: Slot },
+    Capture { parent: SentView, layer: Slot, report: Slot, next_disk: (String, Slot) },
     /// Read the frozen part of the disk through this view from now on.
     Rebase(SentView),
     /// Use this TAP. Without one, drop the frames that wait, and ask again at the next.
     Plug(Option<Slot>),
+    /// For a VMM whose pid is not known.
+    Quit,
 }
 
 /// A VMM's first message. It comes with a pidfd.

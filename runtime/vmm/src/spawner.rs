@@ -13,15 +13,21 @@ use rustix::process::{self, Resource, Rlimit, Signal};
 use crate::error::{Context, Result};
 use crate::host::Host;
 use crate::wire::{self, Slot};
-use crate::{monitor, vcpu};
+use crate::{jail, monitor, vcpu};
 
-/// Serves until the other end of stdin closes, then ends all that it started.
+/// With this argument, VMMs are left running at the end.
+pub const LASTING: &str = "--lasting";
+/// When the host runs out of memory, Linux should end a VMM, and not the daemon.
+const OOM_SCORE: &str = "500";
+
+/// Serves until the other end of stdin closes. Unless it is [`LASTING`], it then ends all that it started.
 pub fn run() -> Result<()> {
     let requests = io::stdin().as_fd().try_clone_to_owned().doing("take the spawner's socket")?;
     let requests = UnixStream::from(requests);
     prepare().doing("set the spawner up")?;
     // Without KVM the spawner still serves, so that each caller is told why.
     let mut host = Host::open();
+    jail::prepare().doing("drop capabilities")?;
 
     while let Ok((slot, mut fds)) = wire::receive::<Slot>(&requests) {
         let Ok(control) = fds.take::<UnixStream>(slot) else { continue };
@@ -31,10 +37,19 @@ pub fn run() -> Result<()> {
         // SAFETY: this process has one thread. If the call fails, the caller sees its socket close.
         if unsafe { libc::fork() } == 0 {
             drop(requests);
-            let _ = rustix::stdio::dup2_stdin(io::stdout());
+            // Stdout is /dev/null. A VMM must not write to the log.
+            if rustix::stdio::dup2_stdin(io::stdout())
+                .and(rustix::stdio::dup2_stderr(io::stdout()))
+                .is_err()
+            {
+                std::process::exit(1);
+            }
             let _ = rustix::thread::set_name(c"offshoot-vmm");
             monitor::run(host, control);
         }
+    }
+    if std::env::args().any(|arg| arg == LASTING) {
+        return Ok(());
     }
     process::kill_current_process_group(Signal::KILL).doing("end the VMMs")
 }
@@ -52,5 +67,9 @@ fn prepare() -> io::Result<()> {
     unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
     let most = process::getrlimit(Resource::Nofile).maximum;
     process::setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?;
+    // A core dump would be a copy of a guest's secrets.
+    process::setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) })?;
+    // This fails if the score is higher already.
+    let _ = std::fs::write("/proc/self/oom_score_adj", OOM_SCORE);
     vcpu::install_kick_handler()
 }

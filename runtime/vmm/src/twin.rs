@@ -2,27 +2,23 @@
 //!
 //! `fork()` gives the twin the memory as it was in the pause. The pages that the guest wrote, by a
 //! vCPU or by a device, are exactly the anonymous ones in its private mapping. Some of those are
-//! already in an earlier layer, so each is compared with the parent.
+//! already in an earlier layer, so each is compared with the parent. The jail has no
+//! `/proc`, so the owner lists those pages.
 
 use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::os::fd::{AsRawFd, RawFd};
-use std::os::unix::fs::FileExt;
+
 use std::os::unix::net::UnixStream;
 use std::time::Instant;
 
-use offshoot_store::{PAGE, View, write_changes};
+use offshoot_store::{View, write_changes};
 
+use crate::jail;
 use crate::machine::Ram;
 use crate::protocol::Written;
 use crate::wire::{self, Attached};
-
-/// Bits of a `/proc/PID/pagemap` entry.
-const PRESENT: u64 = 1 << 63;
-const SWAPPED: u64 = 1 << 62;
-const FILE_PAGE: u64 = 1 << 61;
-const ENTRIES_PER_READ: u64 = 8192;
 
 pub struct Job {
     pub parent: View,
@@ -54,7 +50,11 @@ impl Job {
         close_all_but(layers.chain([self.layer.as_raw_fd(), self.report.as_raw_fd()]).collect());
         // SAFETY: this process has no other thread, and KVM writes only to the source's memory.
         let memory = unsafe { ram.as_bytes() };
-        let extents = write_changes(&self.layer, memory, &anonymous_pages(memory)?, &self.parent)?;
+        wire::send(&self.report, &(memory.as_ptr() as u64), &Attached::default())?;
+        let jailed = jail::enter_as_twin().map_err(io::Error::other);
+        let (anonymous, _) = wire::receive::<Vec<Range<u64>>>(&self.report)?;
+        let extents =
+            jailed.and_then(|()| write_changes(&self.layer, memory, &anonymous, &self.parent))?;
         Ok(Written { extents, took: started.elapsed() })
     }
 }
@@ -70,26 +70,4 @@ fn close_all_but(mut kept: Vec<RawFd>) {
         }
         from = from.max(fd.saturating_add(1));
     }
-}
-
-fn anonymous_pages(memory: &[u8]) -> io::Result<Vec<Range<u64>>> {
-    let pagemap = File::open("/proc/self/pagemap")?;
-    let (base, pages) = (memory.as_ptr() as u64 / PAGE, memory.len() as u64 / PAGE);
-    let mut ranges: Vec<Range<u64>> = Vec::new();
-    let mut buffer = vec![0; ENTRIES_PER_READ as usize * 8];
-    for first in (0..pages).step_by(ENTRIES_PER_READ as usize) {
-        let bytes = &mut buffer[..ENTRIES_PER_READ.min(pages - first) as usize * 8];
-        pagemap.read_exact_at(bytes, (base + first) * 8)?;
-        for (page, entry) in (first..).zip(bytes.as_chunks().0) {
-            let entry = u64::from_ne_bytes(*entry);
-            if entry & (PRESENT | SWAPPED) == 0 || entry & FILE_PAGE != 0 {
-                continue;
-            }
-            match ranges.last_mut() {
-                Some(last) if last.end == page => last.end += 1,
-                _ => ranges.push(page..page + 1),
-            }
-        }
-    }
-    Ok(ranges)
 }

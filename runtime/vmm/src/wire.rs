@@ -12,6 +12,7 @@ use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
 };
+use rustix::process::Pid;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 /// The kernel's `SCM_MAX_FD`.
@@ -64,26 +65,33 @@ impl Attached {
 
 /// The descriptors that came with a message.
 #[derive(Default)]
-pub(crate) struct Received(Vec<Option<OwnedFd>>);
+pub(crate) struct Received {
+    fds: Vec<Option<OwnedFd>>,
+    /// By the kernel's word, if the socket has `SO_PASSCRED`.
+    pub sender: Option<Pid>,
+}
 
 impl Received {
     /// Reads the start of a header, and the descriptors. Gives how many bytes came.
     pub fn receive_head(&mut self, socket: BorrowedFd<'_>, header: &mut [u8]) -> io::Result<usize> {
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_FDS))];
+        let mut space =
+            [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_FDS), ScmCredentials(1))];
         let mut control = RecvAncillaryBuffer::new(&mut space);
         let flags = RecvFlags::CMSG_CLOEXEC;
         let receive = || recvmsg(socket, &mut [IoSliceMut::new(header)], &mut control, flags);
         let len = rustix::io::retry_on_intr(receive)?.bytes;
         for message in control.drain() {
-            if let RecvAncillaryMessage::ScmRights(fds) = message {
-                self.0.extend(fds.map(Some));
+            match message {
+                RecvAncillaryMessage::ScmRights(fds) => self.fds.extend(fds.map(Some)),
+                RecvAncillaryMessage::ScmCredentials(sender) => self.sender = Some(sender.pid),
+                _ => {}
             }
         }
         Ok(len)
     }
 
     pub fn take<T: From<OwnedFd>>(&mut self, slot: Slot) -> io::Result<T> {
-        let fd = self.0.get_mut(slot.0).and_then(Option::take);
+        let fd = self.fds.get_mut(slot.0).and_then(Option::take);
         // The kernel drops the descriptors for which the receiver has no room.
         fd.map(T::from).ok_or_else(|| rustix::io::Errno::MFILE.into())
     }

@@ -47,7 +47,7 @@ impl Boot {
             .doing("load the kernel")?;
 
         let low_end = ram.regions().next().map_or(0, |(_, _, len)| len);
-        let len = self.initramfs.metadata().doing("read the initramfs")?.len();
+        let len = measure(&self.initramfs).doing("read the initramfs")?;
         let at = low_end.min(INITRAMFS_LIMIT).saturating_sub(len) / PAGE * PAGE;
         if at < kernel.kernel_end {
             return Err("the guest has too little RAM").doing("load the initramfs");
@@ -109,4 +109,11 @@ fn enter_long_mode(vcpu: &VcpuFd, rip: u64) -> std::result::Result<(), kvm_ioctl
         rflags: 2,
         ..Default::default()
     })
+}
+
+/// The jail has no `stat`, which could be given a path.
+fn measure(mut file: &File) -> std::io::Result<u64> {
+    use std::io::{Seek, SeekFrom};
+    let len = file.seek(SeekFrom::End(0))?;
+    file.rewind().map(|()| len)
 }

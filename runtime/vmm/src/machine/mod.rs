@@ -123,6 +123,11 @@ impl Machine {
         Ok((state.encode()?, pause))
     }
 
+    /// Keeps the vCPUs out of the guest until then.
+    pub fn rest_until(&self, end: Instant) {
+        self.vcpus.rest_until(end);
+    }
+
     pub fn devices(&self) -> &Devices {
         &self.devices
     }

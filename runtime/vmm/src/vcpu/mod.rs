@@ -10,6 +10,7 @@ use std::io;
 use std::sync::atomic::{AtomicU8, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock};
 use std::thread::{self, JoinHandle};
+use std::time::Instant;
 
 use kvm_ioctls::{VcpuExit, VcpuFd};
 use vmm_sys_util::eventfd::{EFD_NONBLOCK, EventFd};
@@ -32,6 +33,7 @@ struct Shared {
     vcpus: Vec<Mutex<VcpuFd>>,
     paused: Mutex<bool>,
     resumed: Condvar,
+    rest_until: Mutex<Instant>,
     stop_reason: OnceLock<String>,
     stop_event: EventFd,
 }
@@ -62,6 +64,7 @@ impl Vcpus {
             vcpus: vcpus.into_iter().map(Mutex::new).collect(),
             paused: Mutex::new(false),
             resumed: Condvar::new(),
+            rest_until: Mutex::new(Instant::now()),
             stop_reason: OnceLock::new(),
             stop_event: EventFd::new(EFD_NONBLOCK).doing("create an eventfd")?,
         });
@@ -86,6 +89,14 @@ impl Vcpus {
         let locks = self.shared.vcpus.iter().map(|vcpu| vcpu.lock().unwrap()).collect();
         let paused = Paused { owner: self, locks };
         self.stop_reason().map_or(Ok(paused), |reason| Err(VmmError::Stopped(reason)))
+    }
+
+    /// A thread that is not in the guest at this moment misses it, and is caught by the next call.
+    pub fn rest_until(&self, end: Instant) {
+        *self.shared.rest_until.lock().unwrap() = end;
+        for thread in &self.threads {
+            let _ = thread.handle.kill(SIGRTMIN());
+        }
     }
 
     pub fn stop_event(&self) -> &EventFd {
@@ -127,6 +138,8 @@ impl Shared {
                 return;
             }
             drop(vcpu);
+            let rest = self.rest_until.lock().unwrap().checked_duration_since(Instant::now());
+            rest.into_iter().for_each(thread::sleep);
             drop(self.resumed.wait_while(self.paused.lock().unwrap(), |paused| *paused));
         }
     }

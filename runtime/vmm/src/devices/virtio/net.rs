@@ -57,6 +57,11 @@ impl Net {
         self.cable = tap.map_or(Cable::Refused, Cable::Plugged);
     }
 
+    /// Forgets an earlier owner's TAP. The next frame asks for one.
+    pub fn unplug(&mut self) {
+        self.cable = Cable::Unplugged;
+    }
+
     /// Whether the owner should be asked for a TAP. The old one, if any, is of no more use.
     pub fn wants_tap(&self) -> bool {
         matches!(self.cable, Cable::Wanted | Cable::Broken(_))

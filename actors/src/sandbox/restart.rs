@@ -1,0 +1,67 @@
+//! Bringing a sandbox back after a failure.
+
+use std::time::{Duration, Instant};
+
+use offshoot_store::Contents;
+use serde::{Deserialize, Serialize};
+
+const FIRST_DELAY: Duration = Duration::from_millis(250);
+const MOST_IN_A_ROW: u32 = 5;
+/// A guest that has run this long ends a row of failures.
+const SETTLED: Duration = Duration::from_secs(60);
+
+/// What becomes of a sandbox whose guest or VMM ends by itself.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Restart {
+    /// It stays failed until it is rolled back or killed.
+    #[default]
+    Never,
+    /// It comes back under the same id, from its last BRANCH or fork, or else from where it started.
+    /// The wait doubles from 250 ms, and after five restarts that each last under a minute it stays failed.
+    OnFailure,
+}
+
+/// Where a sandbox restarts from. It needs no tag.
+#[derive(Clone)]
+pub struct Fallback {
+    pub contents: Contents,
+    pub vcpus: u8,
+}
+
+#[derive(Default)]
+pub struct Backoff {
+    in_a_row: u32,
+    started: Option<Instant>,
+}
+
+impl Backoff {
+    pub fn started(&mut self, at: Instant) {
+        self.started = Some(at);
+    }
+
+    /// The wait before the next try, if there is to be one.
+    pub fn failed(&mut self, at: Instant) -> Option<Duration> {
+        if self.started.take().is_some_and(|started| at - started >= SETTLED) {
+            self.in_a_row = 0;
+        }
+        self.in_a_row = self.in_a_row.saturating_add(1);
+        (self.in_a_row <= MOST_IN_A_ROW).then(|| FIRST_DELAY * (1 << (self.in_a_row - 1)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_wait_doubles_up_to_a_limit_and_a_long_run_resets_it() {
+        let (mut backoff, now) = (Backoff::default(), Instant::now());
+        let waits: Vec<_> =
+            std::iter::from_fn(|| backoff.failed(now)).map(|wait| wait.as_millis()).collect();
+        assert_eq!(waits, [250, 500, 1000, 2000, 4000]);
+        backoff.started(now);
+        assert_eq!(backoff.failed(now + SETTLED), Some(FIRST_DELAY));
+    }
+}

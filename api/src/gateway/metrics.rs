@@ -1,0 +1,106 @@
+//! `/metrics`, for Prometheus.
+
+use std::sync::Mutex;
+
+use offshoot::{Event, Events, Runtime, SandboxStatus};
+use prometheus::core::Collector;
+use prometheus::{
+    Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, Opts, Registry, TEXT_FORMAT,
+    TextEncoder, exponential_buckets,
+};
+use warp::Reply;
+use warp::http::StatusCode;
+
+use super::refusal::{Outcome, Refusal};
+
+pub struct Metrics {
+    registry: Registry,
+    events: Mutex<Events>,
+    spawn: Histogram,
+    pause: Histogram,
+    failures: IntCounter,
+    restarts: IntCounter,
+    requests: IntCounterVec,
+}
+
+fn add<M: Collector + Clone + 'static>(registry: &Registry, metric: prometheus::Result<M>) -> M {
+    let added =
+        metric.and_then(|metric| registry.register(Box::new(metric.clone())).map(|()| metric));
+    added.expect("its name is valid and its own")
+}
+
+impl Metrics {
+    pub fn new(runtime: &Runtime) -> Self {
+        let registry = Registry::new();
+        // From a quarter of a millisecond to about a minute.
+        let times = |name, help| {
+            let options = exponential_buckets(0.00025, 2.0, 19)
+                .map(|buckets| HistogramOpts::new(name, help).buckets(buckets));
+            add(&registry, options.and_then(Histogram::with_opts))
+        };
+        let count = |name, help| add(&registry, IntCounter::new(name, help));
+        let build = Opts::new("forkd_build_info", "The daemon's version")
+            .const_label("version", env!("CARGO_PKG_VERSION"));
+        add(&registry, IntGauge::with_opts(build)).set(1);
+        Self {
+            events: runtime.subscribe().into(),
+            spawn: times("offshoot_spawn_seconds", "From the request until a child runs"),
+            pause: times("offshoot_branch_pause_seconds", "How long a source stands still"),
+            failures: count("offshoot_sandbox_failures_total", "Guests that ended by themselves"),
+            restarts: count("offshoot_sandbox_restarts_total", "Sandboxes that came back"),
+            requests: add(
+                &registry,
+                IntCounterVec::new(
+                    Opts::new("offshoot_http_requests_total", "Replies"),
+                    &["status"],
+                ),
+            ),
+            registry,
+        }
+    }
+
+    pub fn answered(&self, status: StatusCode) {
+        self.requests.with_label_values(&[status.as_str()]).inc();
+        self.catch_up();
+    }
+
+    /// Events come of requests, so reading them after each keeps up.
+    fn catch_up(&self) {
+        let mut events = self.events.lock().unwrap();
+        while let Some(event) = events.try_next() {
+            match event {
+                Event::SandboxStarted { took, .. } => self.spawn.observe(took.as_secs_f64()),
+                Event::Branched { pause, .. } => self.pause.observe(pause.as_secs_f64()),
+                Event::SandboxFailed { .. } => self.failures.inc(),
+                Event::SandboxRestarted(_) => self.restarts.inc(),
+                _ => {}
+            }
+        }
+    }
+
+    pub async fn scrape(&self, runtime: &Runtime) -> Outcome {
+        let (sandboxes, now) = (runtime.sandboxes().await?, Registry::new());
+        let failed = sandboxes
+            .iter()
+            .filter(|sandbox| sandbox.info().status == SandboxStatus::Failed)
+            .count();
+        for (name, help, value) in [
+            ("forkd_snapshots_total", "Snapshots", runtime.snapshots().await?.len()),
+            ("forkd_sandboxes_active", "Sandboxes that run or restart", sandboxes.len() - failed),
+            (
+                "forkd_branches_in_flight",
+                "BRANCHes that wait or are written",
+                runtime.branches_in_flight(),
+            ),
+            ("forkd_branch_concurrency_cap", "The most of those", runtime.config().max_branches),
+            ("offshoot_sandboxes_failed", "Sandboxes that have failed", failed),
+        ] {
+            add(&now, IntGauge::new(name, help)).set(value as i64);
+        }
+        self.catch_up();
+        let text = TextEncoder.encode_to_string(&[now.gather(), self.registry.gather()].concat());
+        let text =
+            text.map_err(|error| Refusal(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?;
+        Ok(warp::reply::with_header(text, "content-type", TEXT_FORMAT).into_response())
+    }
+}

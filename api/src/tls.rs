@@ -1,0 +1,47 @@
+//! TLS for the gateway, and for its client.
+
+use std::sync::{Arc, LazyLock};
+
+use rustls::crypto::aws_lc_rs::default_provider;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use tokio_rustls::{TlsAcceptor, TlsConnector};
+
+/// The system's, or those of `SSL_CERT_FILE` and `SSL_CERT_DIR`.
+pub(crate) static ROOTS: LazyLock<Vec<CertificateDer<'static>>> =
+    LazyLock::new(|| rustls_native_certs::load_native_certs().certs);
+
+#[derive(Debug, thiserror::Error)]
+pub enum TlsError {
+    #[error("the certificate file has no certificate in PEM form")]
+    Certificate,
+    /// Without the parser's words, which could quote the key.
+    #[error("the key file has no unencrypted private key in PEM form")]
+    Key,
+    #[error("the certificate and the key cannot be used together: {0}")]
+    Pair(#[from] rustls::Error),
+}
+
+/// A server's certificate chain and key.
+#[derive(Clone)]
+pub struct Identity(pub(crate) TlsAcceptor);
+
+impl Identity {
+    pub fn from_pem(chain: &str, key: &str) -> Result<Self, TlsError> {
+        let chain: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(chain.as_bytes()).collect();
+        let chain = chain.ok().filter(|chain| !chain.is_empty()).ok_or(TlsError::Certificate)?;
+        let key = PrivateKeyDer::from_pem_slice(key.as_bytes()).map_err(|_| TlsError::Key)?;
+        let config = ServerConfig::builder_with_provider(default_provider().into())
+            .with_safe_default_protocol_versions()?;
+        Ok(Self(Arc::new(config.with_no_client_auth().with_single_cert(chain, key)?).into()))
+    }
+}
+
+pub(crate) fn connector() -> Result<TlsConnector, rustls::Error> {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(ROOTS.iter().cloned());
+    let config = ClientConfig::builder_with_provider(default_provider().into())
+        .with_safe_default_protocol_versions()?;
+    Ok(Arc::new(config.with_root_certificates(roots).with_no_client_auth()).into())
+}

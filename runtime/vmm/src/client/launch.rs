@@ -1,0 +1,137 @@
+//! Starting VMM processes.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::process::Stdio;
+use std::sync::Arc;
+
+use offshoot_store::View;
+use rustix::fs::{MemfdFlags, memfd_create};
+use tokio::net::unix::OwnedWriteHalf;
+use tokio::process::{Child, Command};
+use tokio::sync::Mutex;
+
+use super::{ENDED, Events, Vmm, pair, receive, send};
+use crate::error::{Context, Result, VmmError};
+use crate::protocol::{self, Hello, Limits, Start, Started};
+use crate::spawner::LASTING;
+use crate::wire::Attached;
+
+/// How a guest starts.
+pub enum Origin<'a> {
+    Boot { kernel: File, initramfs: File, cmdline: String, vcpus: u8 },
+    Restore(&'a [u8]),
+}
+
+/// What a guest starts with.
+pub struct Launch<'a> {
+    pub origin: Origin<'a>,
+    pub memory: &'a View,
+    pub disk: &'a View,
+    /// An empty file.
+    pub private_disk: File,
+    /// With a listening socket, the VMM outlasts this process, and can be adopted there.
+    pub listener: Option<OwnedFd>,
+    pub limits: Limits,
+}
+
+/// The process that VMMs are forked from. It starts at first use, and again if it has died.
+/// Dropping this ends it, and its VMMs unless it is lasting.
+pub struct Spawner {
+    program: &'static [u8],
+    lasting: bool,
+    running: Mutex<Option<(OwnedWriteHalf, Child)>>,
+}
+
+impl Spawner {
+    /// `program` is the `offshoot-spawner` executable.
+    pub fn new(program: &'static [u8], lasting: bool) -> Self {
+        Self { program, lasting, running: Mutex::new(None) }
+    }
+
+    /// Starts a VMM, and returns when its guest runs.
+    pub async fn launch(self: &Arc<Self>, launch: Launch<'_>) -> Result<(Vmm, Events, Started)> {
+        let (control, theirs) = pair().doing("create a control socket")?;
+        let console = Arc::new(memory_file("offshoot-console", &[]).doing("create a console")?);
+        // In a task, so that a caller who gives up cannot leave half a message on the socket.
+        let spawner = Arc::clone(self);
+        let forked = tokio::spawn(async move { spawner.fork(theirs).await }).await;
+        forked.doing("reach the spawner")?.doing("reach the spawner")?;
+
+        let mut fds = Attached::default();
+        let origin = match launch.origin {
+            Origin::Restore(saved) => protocol::Origin::Restore(saved.to_vec()),
+            Origin::Boot { kernel, initramfs, cmdline, vcpus } => {
+                let (kernel, initramfs) = (fds.add(kernel), fds.add(initramfs));
+                protocol::Origin::Boot { kernel, initramfs, cmdline, vcpus }
+            }
+        };
+        let start = Start {
+            origin,
+            memory: fds.view(launch.memory),
+            disk: fds.view(launch.disk),
+            private_disk: fds.add(launch.private_disk),
+            console: fds.share(Arc::clone(&console)),
+            listener: launch.listener.map(|listener| fds.add(listener)),
+            limits: launch.limits,
+        };
+        let (mut reader, mut writer) = control.into_split();
+        // A VMM that cannot start may hang up before it has read this. Its answer says why.
+        let sent = send(&mut writer, &start, fds).await;
+        if sent.as_ref().is_err_and(|error| error.kind() != io::ErrorKind::BrokenPipe) {
+            sent.doing("send the guest's files")?;
+        }
+
+        let ended = |_| VmmError::Stopped(ENDED.into());
+        let (hello, mut fds) = receive::<Hello>(&mut reader).await.map_err(ended)?;
+        let pidfd: OwnedFd = fds.take(hello.pidfd).doing("watch the VMM")?;
+        let vmm = Vmm::new(hello.pid, pidfd, writer, console)?;
+        let (started, _): (std::result::Result<_, String>, _) =
+            receive(&mut reader).await.map_err(ended)?;
+        Ok((vmm, Events(reader), started.map_err(VmmError::Stopped)?))
+    }
+
+    async fn fork(&self, control: OwnedFd) -> io::Result<()> {
+        let mut running = self.running.lock().await;
+        running.take_if(|(_, child)| !matches!(child.try_wait(), Ok(None)));
+        let (socket, _) = match &mut *running {
+            Some(running) => running,
+            None => running.insert(self.start()?),
+        };
+        let mut fds = Attached::default();
+        send(socket, &fds.add(control), fds).await
+    }
+
+    fn start(&self) -> io::Result<(OwnedWriteHalf, Child)> {
+        let program = memory_file("offshoot-vmm", self.program)?;
+        let (socket, theirs) = pair()?;
+        let mut command = Command::new(format!("/proc/self/fd/{}", program.as_raw_fd()));
+        command
+            .arg0("offshoot-vmm")
+            .args(self.lasting.then_some(LASTING))
+            .env_clear()
+            .current_dir("/")
+            .stdin(theirs)
+            .stdout(Stdio::null());
+        Ok((socket.into_split().1, command.spawn()?))
+    }
+
+    /// Does what dropping it does, and waits for it.
+    pub async fn stop(&self) {
+        if let Some((socket, mut child)) = self.running.lock().await.take() {
+            drop(socket);
+            let _ = child.wait().await;
+        }
+    }
+}
+
+/// An executable file in memory.
+fn memory_file(name: &str, contents: &[u8]) -> io::Result<File> {
+    // Kernels before 6.3 do not know the flag, and need none.
+    let fd = memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::EXEC)
+        .or_else(|_| memfd_create(name, MemfdFlags::CLOEXEC))?;
+    let mut file = File::from(fd);
+    file.write_all(contents)?;
+    Ok(file)
+}

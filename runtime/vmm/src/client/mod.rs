@@ -1,0 +1,224 @@
+//! The owner's end: starting VMM processes, and talking to them from tokio.
+
+mod launch;
+mod twin;
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+use std::time::Duration;
+
+use offshoot_store::View;
+use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
+use serde::{Serialize, de::DeserializeOwned};
+use tokio::io::unix::AsyncFd;
+use tokio::io::{AsyncReadExt, AsyncWriteExt, Interest};
+use tokio::net::UnixStream;
+use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
+use tokio::sync::mpsc;
+
+pub use self::launch::{Launch, Origin, Spawner};
+pub use self::twin::Twin;
+use crate::console;
+use crate::error::{Context, Result, VmmError};
+use crate::protocol::{Event, Freeze, Greeting, Request, VERSION};
+use crate::wire::{self, Attached, HEADER_LEN, Received};
+
+const GREETING_LIMIT: Duration = Duration::from_secs(30);
+const ENDED: &str = "the VMM process ended unexpectedly";
+
+/// A VMM process. Dropping this kills it, unless it is spared.
+pub struct Vmm {
+    pid: u32,
+    pidfd: AsyncFd<OwnedFd>,
+    requests: mpsc::UnboundedSender<(Request, Attached)>,
+    console: Console,
+    spared: bool,
+}
+
+impl Vmm {
+    fn new(pid: u32, pidfd: OwnedFd, control: OwnedWriteHalf, console: Arc<File>) -> Result<Self> {
+        // SAFETY: an `OwnedFd` keeps its one descriptor open until it is dropped.
+        let pidfd = unsafe { AsyncFd::register(pidfd) }.doing("watch the VMM")?;
+        let (requests, queued) = mpsc::unbounded_channel();
+        tokio::spawn(forward(queued, control));
+        Ok(Self { pid, pidfd, requests, console: Console(console), spared: false })
+    }
+
+    /// Takes over an earlier owner's VMM, which is spared for now. One that cannot be talked to is killed.
+    pub async fn adopt(
+        pid: u32,
+        connect: impl Future<Output = io::Result<UnixStream>>,
+    ) -> Result<(Self, Events, Option<Freeze>)> {
+        let ended = || VmmError::Stopped("the VMM process ended while no daemon ran".into());
+        let pidfd =
+            Pid::from_raw(pid as i32).and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok());
+        let pidfd = pidfd.ok_or_else(ended)?;
+        // That its socket still listens shows that the pid was still its own.
+        let (mut reader, writer) = connect.await.map_err(|_| ended())?.into_split();
+        let greeted = async {
+            let greeting =
+                tokio::time::timeout(GREETING_LIMIT, receive::<Greeting>(&mut reader)).await;
+            let (greeting, mut fds) = greeting.doing("hear from the VMM")?.map_err(|_| ended())?;
+            if greeting.version > VERSION {
+                return Err(VmmError::Incompatible("the VMM is of a newer release".into()));
+            }
+            Ok((
+                fds.take::<File>(greeting.console).doing("take the console")?,
+                greeting.last_freeze,
+            ))
+        };
+        let (console, last_freeze) = greeted.await.inspect_err(|_| {
+            let _ = pidfd_send_signal(&pidfd, Signal::KILL);
+        })?;
+        let mut vmm = Self::new(pid, pidfd, writer, console.into())?;
+        vmm.spare(true);
+        Ok((vmm, Events(reader), last_freeze))
+    }
+
+    /// Ends the VMM that has taken this connection.
+    pub async fn dismiss(control: UnixStream) {
+        let _ = send(&mut control.into_split().1, &Request::Quit, Attached::default()).await;
+    }
+
+    /// Whether it is left running when this is dropped.
+    pub fn spare(&mut self, spared: bool) {
+        self.spared = spared;
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.pid
+    }
+
+    pub fn console(&self) -> Console {
+        self.console.clone()
+    }
+
+    /// A stream to a vsock port of the guest. It closes if the guest refuses or ends.
+    pub fn connect(&self, port: u32) -> io::Result<UnixStream> {
+        let (ours, theirs) = pair()?;
+        self.request(|fds| Request::Connect { port, stream: fds.add(theirs) });
+        Ok(ours)
+    }
+
+    /// Asks for the guest to be saved. [`Event::Captured`] tells of the pause, and the twin of the
+    /// layer, which holds what differs from `parent`. Both files must be empty.
+    pub fn capture(
+        &self,
+        parent: &View,
+        layer: File,
+        next_disk: (String, File),
+    ) -> io::Result<Twin> {
+        let (twin, theirs) = Twin::expect(parent.map.pages())?;
+        self.request(|fds| Request::Capture {
+            parent: fds.view(parent),
+            layer: fds.add(layer),
+            report: fds.add(theirs),
+            next_disk: (next_disk.0, fds.add(next_disk.1)),
+        });
+        Ok(twin)
+    }
+
+    /// Swaps the frozen part of the disk for a view that has the same bytes.
+    pub fn rebase(&self, disk: &View) {
+        self.request(|fds| Request::Rebase(fds.view(disk)));
+    }
+
+    /// Answers [`Event::WantsTap`], or takes the TAP away.
+    pub fn plug(&self, tap: Option<OwnedFd>) {
+        self.request(|fds| Request::Plug(tap.map(|tap| fds.add(tap))));
+    }
+
+    /// If the VMM has ended, the request's descriptors close, and [`Events`] gives the reason.
+    fn request(&self, make: impl FnOnce(&mut Attached) -> Request) {
+        let mut fds = Attached::default();
+        let _ = self.requests.send((make(&mut fds), fds));
+    }
+
+    /// Kills the process, and waits until it has given back all that it held.
+    pub async fn kill(&self) {
+        let _ = pidfd_send_signal(self.pidfd.get_ref(), Signal::KILL);
+        let _ = self.pidfd.readable().await;
+    }
+}
+
+impl Drop for Vmm {
+    fn drop(&mut self) {
+        if !self.spared {
+            let _ = pidfd_send_signal(self.pidfd.get_ref(), Signal::KILL);
+        }
+    }
+}
+
+/// What a VMM reports.
+pub struct Events(OwnedReadHalf);
+
+impl Events {
+    /// Why a VMM that has ended stopped, if it said.
+    pub async fn last_words(&mut self) -> Option<String> {
+        loop {
+            if let (Event::Stopped(reason), _) = receive(&mut self.0).await.ok()? {
+                return Some(reason);
+            }
+        }
+    }
+
+    /// The last event is always [`Event::Stopped`]. Giving up on a call loses the stream.
+    pub async fn next(&mut self) -> Event {
+        receive(&mut self.0).await.map_or_else(|_| Event::Stopped(ENDED.into()), |(event, _)| event)
+    }
+}
+
+/// A guest's serial output. It outlives the VMM.
+#[derive(Clone)]
+pub struct Console(Arc<File>);
+
+impl Console {
+    pub fn read(&self) -> io::Result<Vec<u8>> {
+        console::tail(&self.0, console::CAPACITY)
+    }
+}
+
+/// Our end, and a blocking end for another process.
+fn pair() -> io::Result<(UnixStream, OwnedFd)> {
+    let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
+    ours.set_nonblocking(true)?;
+    Ok((UnixStream::from_std(ours)?, theirs.into()))
+}
+
+/// Dropping the writer tells the VMM to end, so a request that cannot be sent is never just lost.
+async fn forward(
+    mut queued: mpsc::UnboundedReceiver<(Request, Attached)>,
+    mut writer: OwnedWriteHalf,
+) {
+    while let Some((request, fds)) = queued.recv().await {
+        if send(&mut writer, &request, fds).await.is_err() {
+            return;
+        }
+    }
+}
+
+async fn send(
+    writer: &mut OwnedWriteHalf,
+    message: &impl Serialize,
+    fds: Attached,
+) -> io::Result<()> {
+    let frame = wire::encode(message)?;
+    let socket: &UnixStream = writer.as_ref();
+    let sent =
+        socket.async_io(Interest::WRITABLE, || fds.send_head(socket.as_fd(), &frame)).await?;
+    writer.write_all(&frame[sent..]).await
+}
+
+async fn receive<T: DeserializeOwned>(reader: &mut OwnedReadHalf) -> io::Result<(T, Received)> {
+    let (mut header, mut fds) = ([0; HEADER_LEN], Received::default());
+    let socket: &UnixStream = reader.as_ref();
+    let got = socket
+        .async_io(Interest::READABLE, || fds.receive_head(socket.as_fd(), &mut header))
+        .await?;
+    reader.read_exact(&mut header[got..]).await?;
+    let mut body = wire::body_for(header)?;
+    reader.read_exact(&mut body).await?;
+    Ok((wire::decode(&body)?, fds))
+}

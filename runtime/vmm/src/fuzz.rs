@@ -1,0 +1,81 @@
+//! Entry points for the fuzzers in `fuzz/`. None may panic or hang, whatever its bytes.
+
+use std::fs::File;
+use std::io::Write;
+use std::os::unix::net::{UnixDatagram, UnixStream};
+
+use offshoot_store::{PrivateDisk, View};
+use rustix::fs::{MemfdFlags, memfd_create};
+use virtio_queue::{Queue, QueueT};
+use vm_memory::{Bytes, GuestAddress, GuestMemoryMmap};
+
+use crate::devices::virtio::Device;
+use crate::devices::virtio::block::Block;
+use crate::devices::virtio::net::Net;
+use crate::devices::virtio::vsock::Vsock;
+use crate::machine::MachineState;
+
+const RAM_LEN: usize = 64 << 10;
+const QUEUE_SIZE: u16 = 4;
+/// Each queue's descriptors and its two rings fit in this.
+const QUEUE_LEN: u32 = 128;
+const TURNS: usize = 4;
+
+/// The bytes are the guest's RAM, which starts with its queues.
+fn drive<D: Device>(mut device: D, bytes: &[u8]) {
+    let ram = GuestMemoryMmap::from_ranges(&[(GuestAddress(0), RAM_LEN)]).expect("there is RAM");
+    let queue = |index: usize| {
+        let (mut queue, at) =
+            (Queue::new(QUEUE_SIZE).expect("the size is valid"), index as u32 * QUEUE_LEN);
+        queue.set_desc_table_address(Some(at + 16), None);
+        queue.set_avail_ring_address(Some(at + 2), None);
+        queue.set_used_ring_address(Some(at + 80), None);
+        queue.set_event_idx(bytes.len() % 2 == 1);
+        queue.set_ready(true);
+        queue
+    };
+    let mut queues: Vec<_> = (0..D::QUEUES).map(queue).collect();
+    for turn in bytes.chunks(1024).take(TURNS) {
+        ram.write_slice(turn, GuestAddress(0)).expect("it fits");
+        device.work(&mut queues, &ram);
+    }
+}
+
+/// The block and network devices.
+pub fn virtqueues(bytes: &[u8]) {
+    let file =
+        File::from(memfd_create("disk", MemfdFlags::CLOEXEC).expect("there is a descriptor"));
+    drive(Block::new(PrivateDisk::new(View::zeros(64), file)), bytes);
+    let (tap, wire) = UnixDatagram::pair().expect("there are descriptors");
+    tap.set_nonblocking(true).and(wire.send(&[7; 100])).expect("the frame fits");
+    let mut net = Net::default();
+    net.plug(Some(tap.into()));
+    drive(net, bytes);
+}
+
+pub fn vsock(bytes: &[u8]) {
+    let (mut host, stream) = UnixStream::pair().expect("there are descriptors");
+    host.write_all(&[7; 100]).expect("the bytes fit");
+    let mut vsock = Vsock::new().expect("there is a descriptor");
+    vsock.connect(0, stream);
+    drive(vsock, bytes);
+}
+
+pub fn saved_state(bytes: &[u8]) {
+    if let Ok(state) = MachineState::decode(bytes) {
+        let encoded = state.encode().expect("what was decoded can be encoded");
+        MachineState::decode(&encoded).expect("what was encoded can be decoded");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn rings_of_every_small_byte_are_survived() {
+        for byte in (0..16).chain([0xFF]) {
+            for target in [super::virtqueues, super::vsock, super::saved_state] {
+                target(&[byte; 2048]);
+            }
+        }
+    }
+}
