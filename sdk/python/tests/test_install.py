@@ -8,6 +8,12 @@ from programs import REPOSITORY, TSC, run, samples
 
 pytestmark = pytest.mark.long
 
+GIT = {
+    "GIT_CONFIG_GLOBAL": "/dev/null",
+    **{
+        f"GIT_{who}_{what}": "test" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")
+    },
+}
 FORK_PY = """
 import sys, offshoot
 assert offshoot.__file__.startswith(sys.prefix)
@@ -34,13 +40,12 @@ def git_url(tmp_path_factory):
         if (REPOSITORY / name).is_file():
             (copy / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(REPOSITORY / name, copy / name)
-    commit = "git init && git add . && git -c user.name=test -c user.email=test commit -m sdk"
-    run(["sh", "-c", commit], copy, GIT_CONFIG_GLOBAL="/dev/null")
+    run(["sh", "-c", "git init && git add . && git commit -m sdk"], copy, **GIT)
     return copy.as_uri()
 
 
 @pytest.mark.parametrize(
-    "script", [code for code in samples("sh") if "$REPOSITORY" in code], ids=["git", "packages"]
+    "script", [code for code in samples("sh") if "$REPOSITORY" in code], ids=["packages", "git"]
 )
 def test_an_installed_package_forks(script, git_url, tmp_path):
     programs = tmp_path / "venv" / "bin"
@@ -48,7 +53,7 @@ def test_an_installed_package_forks(script, git_url, tmp_path):
     (tmp_path / "package.json").write_text("{}")
     (tmp_path / "fork.mts").write_text(FORK_TS)
 
-    run(["bash", "-euc", script], tmp_path, programs, REPOSITORY=git_url)
+    run(["bash", "-euc", script], tmp_path, programs, REPOSITORY=git_url, **GIT)
     shutil.rmtree(tmp_path / "offshoot-source", ignore_errors=True)
 
     assert run([programs / "python", "-c", FORK_PY], tmp_path) == "42\n"

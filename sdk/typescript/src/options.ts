@@ -27,6 +27,8 @@ export interface ChildOptions {
   network?: Network;
   mounts?: Mount[];
   memoryLimitMib?: number;
+  diskLimitMib?: number;
+  cpuLimitPercent?: number;
   /** These four tune forkd, and change nothing. */
   perChildNetns?: boolean;
   prewarm?: boolean;

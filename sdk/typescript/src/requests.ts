@@ -30,6 +30,8 @@ export function childrenBody(n: number, options: ChildOptions): Omit<SpawnOption
     network: options.network,
     mounts: options.mounts,
     memory_limit_mib: options.memoryLimitMib,
+    disk_limit_mib: options.diskLimitMib,
+    cpu_limit_percent: options.cpuLimitPercent,
     per_child_netns: options.perChildNetns,
     prewarm: options.prewarm,
     live_fork: options.liveFork,

@@ -27,6 +27,8 @@ export interface SandboxInfo {
   network: Network;
   mounts: Mount[];
   memory_limit_mib: number | null;
+  disk_limit_mib: number | null;
+  cpu_limit_percent: number | null;
   has_branched: boolean;
   branch_count: number;
   netns: string | null;
@@ -63,6 +65,8 @@ export interface SpawnOptions {
   network?: Network;
   mounts?: Mount[];
   memory_limit_mib?: number;
+  disk_limit_mib?: number;
+  cpu_limit_percent?: number;
   per_child_netns?: boolean;
   prewarm?: boolean;
   live_fork?: boolean;

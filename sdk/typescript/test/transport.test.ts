@@ -12,7 +12,10 @@ async function mock(listener: RequestListener) {
   const server = createServer(listener);
   await once(server.listen(0, "127.0.0.1"), "listening");
   const { port } = server.address() as AddressInfo;
-  const close = async () => server.close().closeAllConnections();
+  const close = async () => {
+    server.close();
+    server.closeAllConnections();
+  };
   return { port, baseUrl: `http://127.0.0.1:${port}`, [Symbol.asyncDispose]: close };
 }
 

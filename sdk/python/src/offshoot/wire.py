@@ -33,6 +33,8 @@ class SpawnOptions(TypedDict, total=False):
     restart: Literal["never", "on-failure"] | None
     network: Network | None
     mounts: list[Mount] | None
+    disk_limit_mib: int | None
+    cpu_limit_percent: int | None
 
 
 class SandboxInfo(TypedDict):
@@ -47,6 +49,8 @@ class SandboxInfo(TypedDict):
     network: Network
     mounts: list[Mount]
     memory_limit_mib: int | None
+    disk_limit_mib: int | None
+    cpu_limit_percent: int | None
     has_branched: bool
     branch_count: int
     netns: str | None
