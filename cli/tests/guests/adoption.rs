@@ -115,11 +115,12 @@ fn a_pause_that_the_killed_daemon_never_heard_of_loses_no_write() {
     signal(vmm, Signal::STOP);
     std::thread::scope(|scope| {
         scope.spawn(|| client.branch(id, &BranchRequest::new(Some("cut"), true)).unwrap_err());
-        eventually("the request waits in the VMM's socket", || {
-            stdout_of(std::process::Command::new("ss").args(["-xpH"])).lines().any(|line| {
-                line.contains(&format!("pid={vmm},")) && line.split_whitespace().nth(2) != Some("0")
-            })
+        let entry = home.path().join(format!("running/{id}.json"));
+        eventually("the pause is asked for", || {
+            fs::read_to_string(&entry).unwrap().contains(r#""next_disk":""#)
         });
+        // The actor answers this only after it has passed that request on.
+        client.logs(id).unwrap();
         daemon.end(Signal::KILL);
     });
     signal(vmm, Signal::CONT);

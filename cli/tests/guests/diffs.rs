@@ -190,7 +190,7 @@ fn a_damaged_layer_is_named_and_harms_no_other_snapshot() {
     let layer =
         daemon.stored_files().into_iter().find(|f| f.ends_with(".pages") && !base.contains(f));
     drop(daemon);
-    let layer = home.path().join("store").join(layer.unwrap());
+    let layer = home.path().join(layer.unwrap());
     let mut bytes = fs::read(&layer).unwrap();
     *bytes.last_mut().unwrap() ^= 1;
     fs::write(&layer, bytes).unwrap();

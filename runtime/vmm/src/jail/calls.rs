@@ -19,6 +19,8 @@ const COMMON: &[c_long] = &[
     SYS_write,
     SYS_pread64,
     SYS_pwrite64,
+    SYS_lseek,
+    SYS_ftruncate,
     SYS_close,
     SYS_close_range,
     SYS_recvmsg,
@@ -39,7 +41,6 @@ const COMMON: &[c_long] = &[
 const DEVICES: &[c_long] = &[
     SYS_readv,
     SYS_writev,
-    SYS_lseek,
     SYS_fallocate,
     SYS_shutdown,
     SYS_accept4,
