@@ -26,12 +26,18 @@ const MEMORY_MIB: std::ops::RangeInclusive<u32> = 128..=262_144;
 pub struct BuildOptions {
     replace: bool,
     image: Option<String>,
+    detect_python: bool,
 }
 
 impl BuildOptions {
     /// Whether to take the place of a snapshot that has the tag. That one stays if the build fails.
     pub fn replace(self, replace: bool) -> Self {
         Self { replace, ..self }
+    }
+
+    /// Whether a recipe without an interpreter gets one if its image has `python3`.
+    pub fn detect_python(self, detect_python: bool) -> Self {
+        Self { detect_python, ..self }
     }
 
     /// The id of the recipe's image, as `offshoot build --prepare` prints it. The image is then taken
@@ -123,7 +129,8 @@ impl Runtime {
         options: BuildOptions,
     ) -> Result<Snapshot> {
         let destination = self.root().destination(tag, options.replace).await?;
-        let (recipe, cache) = (recipe.clone(), self.cache().clone());
+        let (mut recipe, cache) = (recipe.clone(), self.cache().clone());
+        recipe.takes_python |= options.detect_python;
         let (blueprint, warming) = blocking(move || prepare(recipe, options.image, &cache)).await?;
         self.boot_into(destination, blueprint, warming, Access::default()).await
     }

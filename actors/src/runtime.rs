@@ -17,7 +17,7 @@ use crate::mail::blocking;
 use crate::root::{Root, RootActor, RootMsg, Seed, Services};
 use crate::sandbox::adopt;
 
-use crate::{Config, Error, Event, Events, Sandbox, SandboxId, Snapshot, Tag, Workspace, events};
+use crate::{Config, Error, Event, Events, Sandbox, SandboxId, Snapshot, Tag, events};
 
 /// Tests whether this host can run guests, by running guest code. It blocks for a moment.
 pub fn check_kvm() -> Result<()> {
@@ -98,6 +98,11 @@ impl Runtime {
         let _ = self.0.root.actor.cast(RootMsg::Crash(pick));
     }
 
+    async fn rest_workspaces(&self, run_on: bool) {
+        let workspaces = self.workspaces().await.unwrap_or_default();
+        join_all(workspaces.iter().map(|workspace| workspace.rest(run_on))).await;
+    }
+
     pub(crate) fn root(&self) -> &Root {
         &self.0.root
     }
@@ -130,17 +135,20 @@ impl Runtime {
     /// Suspends the workspaces that run, ends every sandbox, finishes the snapshots that are being
     /// written, and frees the home.
     pub async fn shutdown(&self) {
-        join_all(self.workspaces().await.unwrap_or_default().iter().map(Workspace::rest)).await;
+        self.rest_workspaces(false).await;
         self.0.root.actor.stop(None);
         let _ = self.0.root.actor.wait(None).await;
     }
 
-    /// Finishes the snapshots that are being written, frees the home, and leaves the sandboxes running
-    /// for its next runtime. Unless this one is [lasting](Config::lasting), it is [`Self::shutdown`].
+    /// Saves the workspaces, finishes the snapshots that are being written, frees the home, and leaves
+    /// the sandboxes running for its next runtime.
+    ///
+    /// Unless this one is [lasting](Config::lasting), it is [`Self::shutdown`].
     pub async fn detach(&self) {
         if !self.config().lasting {
             return self.shutdown().await;
         }
+        self.rest_workspaces(true).await;
         let _ = self.0.root.actor.cast(RootMsg::Detach);
         let _ = self.0.root.actor.wait(None).await;
     }

@@ -53,11 +53,15 @@ impl Source {
         // A daemon can prepare an image itself, but it cannot see the recipe's folder, and in the
         // emulated host it has no network. For one that shares this cache, it is done here.
         let image = shares_cache(config, client)?.then(|| self.prepare(config)).transpose()?;
-        let python = self.takes_python && image.as_ref().is_some_and(|image| image.has_python);
-        let recipe = if python { self.recipe.with_python() } else { self.recipe };
-        let (recipe, image) = (recipe.text().into(), image.map(|image| image.id));
+        let (recipe, image) = (self.recipe.text().into(), image.map(|image| image.id));
         let _progress = Progress::starting("Booting and warming the guest");
-        Ok(client.build(&BuildRequest { tag: tag.into(), recipe, image, force })?)
+        Ok(client.build(&BuildRequest {
+            tag: tag.into(),
+            recipe,
+            image,
+            detect_python: self.takes_python,
+            force,
+        })?)
     }
 
     /// Without a tag, it is only prepared.
@@ -93,7 +97,12 @@ pub fn from_image(config: &Config, daemon: &Daemon, args: FromImage, out: Printe
 }
 
 pub fn shares_cache(config: &Config, client: &Client) -> Result<bool> {
-    Ok(client.version()?.accel == Some(Accel::Emulated) || home::holder(&config.home).is_some())
+    let local = |url: &str| {
+        url.replace("//localhost:", "//127.0.0.1:").replace("//0.0.0.0:", "//127.0.0.1:")
+    };
+    let is_ours =
+        home::holder(&config.home).is_some_and(|ours| local(&ours.url) == local(client.url()));
+    Ok(is_ours || client.version()?.accel == Some(Accel::Emulated))
 }
 
 /// The daemon checks this too, but only after minutes of work would have been spent here.

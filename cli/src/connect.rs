@@ -52,6 +52,12 @@ impl Daemon {
         Client::with_timeout(&self.url, self.token(), Some(PROBE_LIMIT))
     }
 
+    /// A client with this token, if a daemon answers at once at that other address.
+    pub fn answering_at(&self, url: &str) -> Option<Client> {
+        Client::with_timeout(url, None, Some(5 * PROBE_LIMIT)).health().ok()?;
+        Some(Client::new(url, self.token()))
+    }
+
     pub fn is_absent(&self) -> bool {
         matches!(self.probe().health(), Err(ClientError::NoDaemon { .. }))
     }

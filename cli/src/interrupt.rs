@@ -1,9 +1,9 @@
-//! What to undo if the user presses Ctrl-C.
+//! What to undo if the user presses Ctrl-C or closes the terminal.
 
 use std::collections::BTreeMap;
 use std::sync::{Mutex, Once};
 
-use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use signal_hook::low_level::emulate_default_handler;
 
@@ -19,7 +19,7 @@ impl OnInterrupt {
     pub fn new(action: impl FnOnce() + Send + 'static) -> Self {
         static WATCH: Once = Once::new();
         WATCH.call_once(|| {
-            Signals::new([SIGINT, SIGTERM])
+            Signals::new([SIGINT, SIGTERM, SIGHUP])
                 .map(|signals| std::thread::spawn(|| watch(signals)))
                 .ok();
         });

@@ -20,6 +20,7 @@ mod run;
 mod sandboxes;
 mod serve;
 mod snapshots;
+mod stop;
 mod stream;
 mod work;
 mod workspaces;
@@ -66,8 +67,8 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
         Verb::Cp(args) => copy::run(&daemon, &args, out),
         Verb::PortForward(args) => forward::run(&daemon, &args, out),
         Verb::Rollback { id, tag } => sandboxes::rollback(&daemon, &id, &tag, out),
-        Verb::Stop => serve::stop(&config),
-        Verb::Quickstart { n } => quickstart::run(&config, &daemon, n.into(), out),
+        Verb::Stop => stop::run(&config, &daemon),
+        Verb::Quickstart { n, .. } => quickstart::run(&config, &daemon, n.into(), out),
         Verb::Build(args) => build::run(&config, &daemon, args, out),
         Verb::FromImage(args) => build::from_image(&config, &daemon, args, out),
         Verb::Snapshot(args) => boot::run(&config, &daemon, args, out),

@@ -3,7 +3,7 @@
 use std::hash::{BuildHasher, RandomState};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use offshoot::{Config, Tag};
 use offshoot_api::client::Client;
 use offshoot_api::types::{BranchRequest, DeleteQuery, SpawnRequest, StartRequest};
@@ -65,7 +65,9 @@ pub fn diff(daemon: &Daemon, args: Diff, out: Printer) -> Result<()> {
     let args = vec!["/bin/sh".into(), "-c".into(), format!("exec >&2; {exec}")];
     let request =
         StartRequest { args, timeout_secs: Some(exec_timeout_secs), ..StartRequest::default() };
-    let status = stream::run(&client, &id, request, false, false)?;
+    // As a plain error, since a broken pipe would otherwise pass for success.
+    let status = stream::run(&client, &id, request, false, false);
+    let status = status.map_err(|error| anyhow!("{tag} was not made: {error:#}"))?;
     ensure!(status == ExitCode::SUCCESS, "the script failed, so {tag} was not made");
     let request = BranchRequest {
         parent_tag: Some(from.to_string()),

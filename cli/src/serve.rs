@@ -1,4 +1,4 @@
-//! `serve`, `stop` and `emulate`.
+//! `serve` and `emulate`.
 
 use std::ffi::OsString;
 use std::io::{stdin, stdout};
@@ -145,25 +145,6 @@ fn inner_args(args: &Serve) -> Result<Vec<OsString>> {
         inner.extend(["--allow-path".into(), dir.canonicalize()?.into()]);
     }
     Ok(inner)
-}
-
-/// With no daemon, this process adopts what an earlier one left running, and ends that.
-pub fn stop(config: &Config) -> Result<()> {
-    if home::stop(&config.home)? {
-        return Ok(());
-    }
-    eprintln!("No daemon is running for {}.", config.home.display());
-    if fs::read_dir(config.home.join(home::RUNNING)).is_ok_and(|mut files| files.next().is_some()) {
-        let _claim = Claim::take(&config.home)?;
-        tokio::runtime::Runtime::new()?.block_on(async {
-            let runtime = Runtime::start(config.clone()).await?;
-            let count = runtime.sandboxes().await?.len();
-            runtime.shutdown().await;
-            eprintln!("Ended the {count} sandboxes that the last one left.");
-            anyhow::Ok(())
-        })?;
-    }
-    Ok(())
 }
 
 pub fn emulate(config: &Config, args: Emulate) -> Result<ExitCode> {

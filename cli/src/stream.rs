@@ -51,9 +51,7 @@ pub async fn run(
     let (exit_code, timed_out) = pass_output(output, started).await?;
     drop(raw);
     if let Some(seconds) = request.timeout_secs.filter(|_| timed_out) {
-        eprintln!(
-            "error: the command was killed after {seconds} s; --timeout-secs gives it longer"
-        );
+        eprintln!("error: the command was killed at its timeout of {seconds} s");
     }
     Ok(status(exit_code))
 }

@@ -256,6 +256,8 @@ impl Actor for RootActor {
             store.keep_all();
             ledger.keep_all(true);
             join_all(registry.sandboxes.values().map(Sandbox::detach)).await;
+            // Until now, a source could pause for one that had been waiting.
+            join_all(snapshots.iter().map(Snapshot::finish)).await;
         }
         spawner.stop().await;
         store.release();

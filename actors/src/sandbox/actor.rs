@@ -49,8 +49,12 @@ pub enum SandboxMsg {
     Guest(u64, GuestMsg),
     /// From the actor's own tasks.
     Restart,
+    UpdateEntry,
     Started(Result<Box<Ready>>),
 }
+
+/// How often an entry that could not be written is tried again.
+const ENTRY_PERIOD: Duration = Duration::from_secs(2);
 
 pub enum Beginning {
     Start(Arc<Plan>, Reply<Result<()>>),
@@ -79,7 +83,10 @@ pub struct State {
     took: Duration,
     backoff: Backoff,
     restart: Option<OwnedTask>,
+    /// The guest that failed while a BRANCH of it was being written. Its restart waits for that.
+    unsettled: Option<u64>,
     expiry: Option<OwnedTask>,
+    rewrite: Option<OwnedTask>,
 }
 
 impl State {
@@ -152,7 +159,7 @@ impl State {
     async fn run(&mut self, mut ready: Ready) {
         ready.vmm.spare(false);
         self.backoff.started(Instant::now());
-        self.restart = None;
+        (self.restart, self.unsettled) = (None, None);
         self.wanted.retain(|(_, reply)| reply.is_some());
         let address = GuestRef {
             actor: self.myself.clone(),
@@ -196,12 +203,26 @@ impl State {
     }
 
     async fn update_entry(&mut self) {
-        if let Err(error) = self.write_entry().await {
-            tracing::warn!(sandbox = %self.id(), "it may not outlast this daemon: {error}");
+        let failure = self.write_entry().await.err();
+        if let (Some(error), None) = (&failure, &self.rewrite) {
+            tracing::warn!(sandbox = %self.id(), "for now it may not outlast this daemon: {error}");
         }
+        self.rewrite = failure.map(|_| self.after(ENTRY_PERIOD, SandboxMsg::UpdateEntry));
     }
 
     async fn for_guest(&mut self, incarnation: u64, message: GuestMsg) {
+        if let GuestMsg::Settled(contents) = &message
+            && self.unsettled.take_if(|failed| *failed == incarnation).is_some()
+        {
+            let _named = self
+                .setting
+                .fallback
+                .as_mut()
+                .zip(contents.clone())
+                .map(|(fallback, new)| std::mem::replace(&mut fallback.contents, new));
+            self.update_entry().await;
+            return self.restart_if_due();
+        }
         let Phase::Running(guest) = &mut self.phase else { return };
         if incarnation != guest.address.incarnation {
             return;
@@ -225,7 +246,12 @@ impl State {
 
     async fn fail(&mut self, reason: String) {
         let console = self.console();
-        tracing::warn!(sandbox = %self.id(), "{reason}");
+        // The rest is the guest's console, which may hold its secrets.
+        tracing::warn!(sandbox = %self.id(), "{}", reason.lines().next().unwrap_or_default());
+        self.unsettled = match &self.phase {
+            Phase::Running(guest) if guest.is_writing() => Some(guest.address.incarnation),
+            _ => None,
+        };
         let wait = self.setting.fallback.as_ref().and_then(|_| self.backoff.failed(Instant::now()));
         self.restart = wait.map(|wait| self.after(wait, SandboxMsg::Restart));
         let given_up = self.setting.fallback.take_if(|_| wait.is_none());
@@ -236,6 +262,16 @@ impl State {
         self.setting.announce(Event::SandboxFailed { id: self.id(), reason });
         self.enter(Phase::Failed(console), &self.ending()).await;
         drop(given_up);
+    }
+
+    fn restart_if_due(&mut self) {
+        let info = self.setting.standing.borrow().info.clone();
+        let due = info.status == SandboxStatus::Restarting
+            && self.restart.is_none()
+            && self.unsettled.is_none();
+        if let Some(fallback) = self.setting.fallback.clone().filter(|_| due) {
+            self.want(Origin::Fallback(info.snapshot_tag, fallback), None);
+        }
     }
 
     fn console(&self) -> Option<Console> {
@@ -264,6 +300,7 @@ impl State {
             Phase::Failed(_) => {}
             _ => return self.kill().await,
         }
+        self.update_entry().await;
         self.setting.standing.send_modify(|now| now.claimed = false);
         self.myself.stop(None);
     }
@@ -312,7 +349,8 @@ impl Actor for SandboxActor {
         myself: ActorRef<SandboxMsg>,
         (setting, beginning): Self::Arguments,
     ) -> Result<State, ActorProcessingErr> {
-        let (wanted, starter, took, backoff, restart, expiry) = Default::default();
+        let (wanted, starter, took, backoff, restart, unsettled, expiry, rewrite) =
+            Default::default();
         let mut state = State {
             myself,
             setting,
@@ -322,11 +360,16 @@ impl Actor for SandboxActor {
             took,
             backoff,
             restart,
+            unsettled,
             expiry,
+            rewrite,
         };
         match beginning {
             Beginning::Start(plan, reply) => state.wanted.push_back((plan, Some(reply))),
-            Beginning::Adopt(Ok(ready)) => state.run(*ready).await,
+            Beginning::Adopt(Ok(ready)) => {
+                ready.lineage.open_layers();
+                state.run(*ready).await;
+            }
             Beginning::Adopt(Err(reason)) => state.fail(reason).await,
         }
         state.watch_deadline();
@@ -354,11 +397,11 @@ impl Actor for SandboxActor {
                 state.want(Origin::Snapshot(snapshot), Some(reply))
             }
             (SandboxMsg::Restart, _) => {
-                let tag = state.setting.standing.borrow().info.snapshot_tag.clone();
-                if let Some(fallback) = state.restart.take().and(state.setting.fallback.clone()) {
-                    state.want(Origin::Fallback(tag, fallback), None);
+                if state.restart.take().is_some() {
+                    state.restart_if_due();
                 }
             }
+            (SandboxMsg::UpdateEntry, _) => state.update_entry().await,
             (SandboxMsg::Started(ready), _) => state.started(ready).await,
             (SandboxMsg::Claim(reply), _) => drop(reply.send(state.claim().await)),
             (SandboxMsg::Grant(reply), _) => drop(reply.send(state.setting.grant.clone())),

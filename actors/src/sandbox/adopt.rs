@@ -8,6 +8,7 @@ use futures_util::future::join_all;
 use offshoot_agent::protocol::{Refresh, Request, WallClock};
 use offshoot_folder::Allowed;
 use offshoot_store::{Contents, StoreError, Unswept};
+use offshoot_vmm::VmmError;
 use offshoot_vmm::client::{Events, Vmm};
 use offshoot_vmm::protocol::Freeze;
 use tokio::sync::watch;
@@ -22,7 +23,7 @@ use super::restart::Fallback;
 use super::standing::Standing;
 use super::start::{Ready, entropy};
 use crate::access::{Access, Grant};
-use crate::error::Result;
+use crate::error::{Result, lift};
 use crate::ledger::{ENTRY, Filed, Ledger, SOCKET};
 use crate::root::Nursery;
 use crate::{Error, Sandbox, SandboxInfo, SandboxStatus};
@@ -70,7 +71,7 @@ pub async fn find(
         // What was not synced may not have outlived the host.
         let fallback = entry.fallback.take().filter(|_| entry.boot_id == ledger.boot_id);
         let fallback = fallback.and_then(|fallback| reclaim_fallback(store, fallback).ok());
-        let guest = contact.and_then(|contact| reclaim(store, entry.guest.take(), contact));
+        let guest = contact?.and_then(|contact| reclaim(store, entry.guest.take(), contact));
         let grant = reopen(&entry, allowed).await?;
         adoptees.push(Adoptee { file, entry, grant, fallback, guest });
     }
@@ -83,20 +84,26 @@ pub async fn find(
     Ok((adoptees, others.into_values().collect()))
 }
 
-async fn contact(entry: &Entry, socket: Option<Filed>, ledger: &Ledger) -> Result<Contact, String> {
+/// The inner error is why it has no VMM. After the outer one, it may have.
+async fn contact(
+    entry: &Entry,
+    socket: Option<Filed>,
+    ledger: &Ledger,
+) -> Result<Result<Contact, String>> {
     let Some((guest, socket)) = entry.guest.as_ref().zip(socket) else {
-        return Err(entry.error.clone().unwrap_or("it ended with an earlier daemon".into()));
+        return Ok(Err(entry.error.clone().unwrap_or("it ended with an earlier daemon".into())));
     };
     let adopted = match entry.boot_id == ledger.boot_id {
-        true => Vmm::adopt(guest.pid, socket.connect()).await.map_err(|error| error.to_string()),
-        false => Err("the host has restarted".into()),
+        true => Vmm::adopt(guest.pid, socket.connect()).await,
+        false => Err(VmmError::Stopped("the host has restarted".into())),
     };
     match adopted {
-        Ok((vmm, events, freeze)) => Ok((vmm, events, freeze, socket)),
-        Err(why) => {
+        Ok((vmm, events, freeze)) => Ok(Ok((vmm, events, freeze, socket))),
+        Err(VmmError::Stopped(why)) => {
             socket.delete();
-            Err(why)
+            Ok(Err(why))
         }
+        Err(error) => Err(lift(error)),
     }
 }
 

@@ -156,6 +156,18 @@ impl Lineage {
         }
     }
 
+    pub fn is_writing(&self) -> bool {
+        matches!(self.step, Step::Writing(_))
+    }
+
+    /// Verifies an adopted guest's layers ahead of its first BRANCH, whose actor would wait for that.
+    pub fn open_layers(&self) {
+        let stacks = [self.memory.clone(), self.disk.clone()];
+        tokio::task::spawn_blocking(move || {
+            stacks.iter().try_for_each(|stack| stack.view().map(drop))
+        });
+    }
+
     pub fn disk(&self) -> &Stack {
         &self.disk
     }

@@ -51,10 +51,7 @@ impl GuestMsg {
     pub fn changes_entry(&self) -> bool {
         matches!(
             self,
-            Self::Settled(_)
-                | Self::Branched(_)
-                | Self::Merged(_)
-                | Self::Vmm(Event::Captured(Err(_)))
+            Self::Settled(_) | Self::Branched(_) | Self::Merged(_) | Self::Vmm(Event::Captured(_))
         )
     }
 }
@@ -123,6 +120,10 @@ impl Guest {
 
     pub fn describe(&self) -> Option<GuestEntry> {
         Some(self.lineage.describe(&self.vmm, self.socket.as_ref()?))
+    }
+
+    pub fn is_writing(&self) -> bool {
+        self.lineage.is_writing()
     }
 
     pub fn disk(&self) -> Stack {

@@ -135,8 +135,9 @@ impl Sandbox {
 
     /// The newest 256 KiB of its console, which is there after a failure too.
     pub async fn logs(&self) -> Result<Vec<u8>> {
-        let console = ask(&self.actor, SandboxMsg::Console).await.flatten();
-        let bytes = console.ok_or_else(|| self.not_found())?.read();
+        let console =
+            ask(&self.actor, SandboxMsg::Console).await.ok_or_else(|| self.not_found())?;
+        let bytes = console.map_or(Ok(Vec::new()), |console| console.read());
         bytes.map_err(|error| {
             Error::Guest(format!("cannot read the console of {}: {error}", self.id))
         })
@@ -183,7 +184,8 @@ impl Sandbox {
         let own = ask(&self.actor, SandboxMsg::Grant).await.ok_or_else(|| self.not_found())?;
         let grant =
             Grant::open(own.access.or_as_in(&options), &self.root.allowed, Some(own)).await?;
-        self.capture_unnamed().await?.0.spawn_when_written(count, options, grant).await
+        let unnamed = self.capture_unnamed(self.root.reserve_branch(self.unnamed()).await?);
+        unnamed.0.spawn_when_written(count, options, grant).await
     }
 
     /// Goes back to a snapshot, with the same id, egress policy, mounts, labels and deadline. Calls in
@@ -243,16 +245,19 @@ impl Sandbox {
 
     /// Its memory and files as they are now, with no tag.
     pub(crate) async fn capture(&self) -> Result<(Record, Contents)> {
-        let unnamed = self.capture_unnamed().await?;
+        // The runtime's own captures are few, and are not refused at the cap.
+        let unnamed = self.capture_unnamed(self.root.reserve(self.unnamed()).await?);
         unnamed.0.ready().await?;
         unnamed.0.contents().await
     }
 
-    async fn capture_unnamed(&self) -> Result<Unnamed> {
-        let (reservation, snapshot) =
-            self.root.reserve_branch(Naming::Unnamed(self.info().snapshot_tag)).await?;
+    fn unnamed(&self) -> Naming {
+        Naming::Unnamed(self.info().snapshot_tag)
+    }
+
+    fn capture_unnamed(&self, (reservation, snapshot): (Reservation, Snapshot)) -> Unnamed {
         self.capture_into(reservation);
-        Ok(Unnamed(snapshot))
+        Unnamed(snapshot)
     }
 
     fn capture_into(&self, mut reservation: Reservation) {

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use offshoot_agent::protocol::Streams;
 use offshoot_image::{Readiness, Service};
 
@@ -13,10 +14,9 @@ const LOOK: Duration = Duration::from_millis(100);
 const SHOWN_LOG_LEN: usize = 4096;
 
 impl Sandbox {
-    pub(super) async fn start_service(&self, service: &Service) -> Result<()> {
-        let log = format!("/var/log/offshoot/{}.log", service.name);
+    pub(super) async fn start_service(&self, service: &Service) -> Result<Process> {
         let mut process =
-            self.start_with(command(service, &service.argv), Streams::Log(log.clone())).await?;
+            self.start_with(command(service, &service.argv), Streams::Log(log(service))).await?;
         let waited = tokio::time::timeout(service.timeout, async {
             tokio::select! {
                 biased;
@@ -28,11 +28,23 @@ impl Sandbox {
             Ok(outcome) => outcome?,
             Err(_) => Some(format!("was not ready within {:?}", service.timeout)),
         };
-        let Some(why) = why else {
-            process.detach();
-            return Ok(());
-        };
-        let said = self.end_of(&log).await.unwrap_or_default();
+        self.unless_failed(service, why).await.map(|()| process)
+    }
+
+    /// Lets it run on, if it has not failed since it was ready.
+    pub(super) async fn release_service(
+        &self,
+        service: &Service,
+        mut process: Process,
+    ) -> Result<()> {
+        let why = failure_of(&mut process).now_or_never().transpose()?;
+        process.detach();
+        self.unless_failed(service, why).await
+    }
+
+    async fn unless_failed(&self, service: &Service, why: Option<String>) -> Result<()> {
+        let Some(why) = why else { return Ok(()) };
+        let said = self.end_of(&log(service)).await.unwrap_or_default();
         Err(Error::Build(format!(
             "the service {} {why}\n{}",
             service.name,
@@ -67,6 +79,10 @@ impl Sandbox {
         }
         Ok(end)
     }
+}
+
+fn log(service: &Service) -> String {
+    format!("/var/log/offshoot/{}.log", service.name)
 }
 
 fn command(service: &Service, argv: &[String]) -> Command {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use offshoot_agent::protocol::{Interpreter, Language, Request, Warm};
-use offshoot_image::{OPTIONAL_NUMPY, Service};
+use offshoot_image::Service;
 
 use super::actor::SandboxMsg;
 use super::start::{RESTORE_LIMIT, console_end};
@@ -11,6 +11,8 @@ use crate::error::Result;
 use crate::mail::ask;
 use crate::{Code, Command, Error, Sandbox};
 
+/// The warm-up of a Python that no recipe describes.
+const OPTIONAL_NUMPY: &str = "try: import numpy, numpy as np\nexcept ImportError: pass";
 const WARM_UP_LIMIT: Duration = Duration::from_secs(600);
 
 /// What a new guest is given before it is saved.
@@ -38,11 +40,12 @@ impl Sandbox {
         // Services need the image's settings, and the warm-up may need the services.
         let mut interpreter = warm.interpreter.take();
         self.call(Request::Warm(warm), WARM_UP_LIMIT).await?;
+        let mut processes = Vec::new();
         for service in &services {
-            self.start_service(service).await?;
+            processes.push(self.start_service(service).await?);
         }
         let python = Command::new(["python3", "-Sc", ""]).timeout(RESTORE_LIMIT);
-        if takes_python && self.exec(python).await?.exit_code == 0 {
+        if takes_python && interpreter.is_none() && self.exec(python).await?.exit_code == 0 {
             interpreter =
                 Some(Interpreter { language: Language::Python, warm_up: OPTIONAL_NUMPY.into() });
         }
@@ -55,6 +58,9 @@ impl Sandbox {
         let _ = self.exec(Command::new(["sh", "-c", "env true"]).timeout(RESTORE_LIMIT)).await;
         let _ = self.eval(Code::new("[0]").timeout(RESTORE_LIMIT)).await;
 
+        for (service, process) in services.iter().zip(processes) {
+            self.release_service(service, process).await?;
+        }
         // Otherwise every child would begin by clearing this connection away.
         let (idle, _) = ask(&self.actor, SandboxMsg::Lend).await.ok_or(Error::ShutDown)??;
         let closed = tokio::time::timeout(RESTORE_LIMIT, idle.close()).await;

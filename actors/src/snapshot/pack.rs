@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::io::{Read, Write};
+use std::time::SystemTime;
 
 use offshoot_pack::{Header, Incoming, Outgoing};
 use offshoot_store::Record;
@@ -9,7 +10,7 @@ use offshoot_store::Record;
 use super::Presence;
 use super::lease::check_agent;
 use crate::error::{Result, lift};
-use crate::mail::blocking;
+use crate::mail::{blocking, unix_seconds};
 use crate::{Error, Runtime, Snapshot, Tag};
 
 /// A snapshot that is ready to be written out. It keeps its layers, even if the tag is deleted.
@@ -82,22 +83,42 @@ impl Runtime {
         input: impl Read + Send + 'static,
         options: UnpackOptions,
     ) -> Result<Snapshot> {
+        let (incoming, tag) = self.open_pack(input, &options).await?;
+        let unpacked = self.root().with_store(|store| incoming.read(store).map_err(lift)).await?;
+        let destination = self.root().destination(tag, options.replace).await?;
+        // Tags mean other snapshots here, so it has no parent, and is the parent of none that came before.
+        let record = Record {
+            parent: None,
+            created_at_unix: unix_seconds(SystemTime::now()),
+            ..unpacked.record
+        };
+        destination.store(record, unpacked.contents).await
+    }
+
+    /// Reads only the head of a pack, and refuses what [`Self::unpack`] would refuse at that point.
+    pub async fn check_pack(
+        &self,
+        input: impl Read + Send + 'static,
+        options: &UnpackOptions,
+    ) -> Result<()> {
+        self.open_pack(input, options).await.map(drop)
+    }
+
+    /// The tag is not held yet, so a sender that has gone does not stand in the way of its next try.
+    async fn open_pack<R: Read + Send + 'static>(
+        &self,
+        input: R,
+        options: &UnpackOptions,
+    ) -> Result<(Incoming<R>, Tag)> {
         let incoming = blocking(move || {
             let incoming = Incoming::open(input).map_err(lift)?;
             check_runs(&incoming.header()).map(|()| incoming)
         });
         let incoming = incoming.await?;
-        let tag = options.tag.unwrap_or_else(|| incoming.header().tag.clone());
-        // The tag is not held meanwhile, so a sender that has gone does not stand in the way of its next try.
-        if !options.replace
-            && self.snapshot(&tag).await.is_ok_and(|held| held.presence() == Presence::Holding)
-        {
-            return Err(Error::TagExists(tag));
-        }
-        let unpacked = self.root().with_store(|store| incoming.read(store).map_err(lift)).await?;
-        let destination = self.root().destination(tag, options.replace).await?;
-        // The parent's tag may mean another snapshot here.
-        destination.store(Record { parent: None, ..unpacked.record }, unpacked.contents).await
+        let tag = options.tag.clone().unwrap_or_else(|| incoming.header().tag.clone());
+        let taken =
+            self.snapshot(&tag).await.is_ok_and(|held| held.presence() == Presence::Holding);
+        if taken && !options.replace { Err(Error::TagExists(tag)) } else { Ok((incoming, tag)) }
     }
 
     /// The digests of the layers that a pack for this home may leave out, in order.

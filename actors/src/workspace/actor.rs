@@ -20,6 +20,8 @@ use crate::{Dependents, Error, Sandbox, SandboxId, Snapshot, SpawnOptions, Tag};
 /// What a workspace can be asked.
 pub enum WorkspaceMsg {
     Suspend(Reply<Result<()>>),
+    /// Save its state, and let it run on.
+    Save(Reply<Result<()>>),
     /// The first one creates the record. If that fails, the workspace goes away.
     Resume(Reply<Result<Sandbox>>),
     Delete(Reply<Result<()>>),
@@ -106,7 +108,10 @@ impl State {
         if damaged || info.description == description(record) {
             Ok(Some(snapshot))
         } else {
-            Err(Error::TagExists(info.tag))
+            Err(Error::InvalidInput(format!(
+                "workspace {} saves to the tag {}, which another snapshot has; use another name, or give that snapshot another tag",
+                record.name, info.tag
+            )))
         }
     }
 
@@ -120,13 +125,19 @@ impl State {
         record.last_active_unix = unix_seconds(SystemTime::now());
         record.status =
             if sandbox.is_some() { WorkspaceStatus::Running } else { WorkspaceStatus::Suspended };
+        self.write_record(record).await?;
+        self.end_sandbox().await;
+        self.standing.send_modify(|now| now.sandbox = sandbox);
+        Ok(())
+    }
+
+    async fn write_record(&self, record: Workspace) -> Result<()> {
         let services = self.nursery.services.clone();
         let record = blocking(move || {
             services.store.write_workspace(&record).map(|()| record).map_err(lift)
         })
         .await?;
-        self.end_sandbox().await;
-        self.standing.send_modify(|now| (now.record, now.sandbox) = (record, sandbox));
+        self.standing.send_modify(|now| now.record = record);
         Ok(())
     }
 
@@ -138,6 +149,11 @@ impl State {
     }
 
     async fn suspend(&self) -> Result<()> {
+        self.write(self.save().await?, None).await
+    }
+
+    /// Gives the record that names the state.
+    async fn save(&self) -> Result<Workspace> {
         let (record, sandbox) = self.now()?;
         let sandbox = sandbox.ok_or_else(|| {
             Error::InvalidInput(format!("workspace {} is not running", record.name))
@@ -148,7 +164,7 @@ impl State {
         destination
             .store(Record { description: description(&record), ..captured }, contents)
             .await?;
-        self.write(Workspace { state: Some(tag), ..record }, None).await
+        Ok(Workspace { state: Some(tag), ..record })
     }
 
     async fn resume(&self) -> Result<Sandbox> {
@@ -220,6 +236,10 @@ impl Actor for WorkspaceActor {
     ) -> Result<(), ActorProcessingErr> {
         match message {
             WorkspaceMsg::Suspend(reply) => drop(reply.send(state.suspend().await)),
+            WorkspaceMsg::Save(reply) => {
+                let saved = async { state.write_record(state.save().await?).await };
+                let _ = reply.send(saved.await);
+            }
             WorkspaceMsg::Resume(reply) => {
                 let resumed = state.resume().await;
                 let unborn = state.standing.borrow().is_new();

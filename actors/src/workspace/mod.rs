@@ -156,12 +156,13 @@ impl Workspace {
         self.holds_name() && !self.standing.borrow().is_new()
     }
 
-    /// Suspends it if it runs.
-    pub(crate) async fn rest(&self) {
+    /// If it runs, saves its state. The host may be going down, so that is done even if it is to run on.
+    pub(crate) async fn rest(&self, run_on: bool) {
+        let message = if run_on { WorkspaceMsg::Save } else { WorkspaceMsg::Suspend };
         if self.sandbox().is_some()
-            && let Err(error) = self.suspend().await
+            && let Err(error) = self.ask(message).await
         {
-            tracing::error!("cannot suspend workspace {}: {error}", self.name());
+            tracing::error!("cannot save workspace {}: {error}", self.name());
         }
     }
 

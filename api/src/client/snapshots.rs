@@ -56,6 +56,11 @@ impl Client {
         self.upload("POST", &format!("/v1/packs?{}", query(options)), &mut pack)
     }
 
+    pub fn check_pack(&self, options: &UnpackQuery, head: &[u8]) -> Result<()> {
+        let check = UnpackQuery { tag: options.tag.clone(), force: options.force, check: true };
+        self.succeed(Method::POST, &format!("/v1/packs?{}", query(&check)), head).map(drop)
+    }
+
     pub fn layers(&self) -> Result<Vec<String>> {
         self.get("/v1/layers")
     }

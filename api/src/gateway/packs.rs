@@ -33,7 +33,7 @@ pub async fn pack(runtime: &Runtime, tag: &str, query: PackQuery) -> Outcome {
 }
 
 pub async fn unpack(runtime: &Runtime, request: &mut Request) -> Outcome {
-    let UnpackQuery { tag, force } = request.query()?;
+    let UnpackQuery { tag, force, check } = request.query()?;
     let tag = tag.map(|tag| tag.parse()).transpose()?;
     let options = tag.into_iter().fold(UnpackOptions::default().replace(force), UnpackOptions::tag);
     let (mut input, output) = duplex(BUFFER);
@@ -43,6 +43,11 @@ pub async fn unpack(runtime: &Runtime, request: &mut Request) -> Outcome {
             && input.write_all(&chunk).await.is_ok()
         {}
     };
+    if check {
+        let (checked, ()) =
+            tokio::join!(runtime.check_pack(SyncIoBridge::new(output), &options), feed);
+        return Ok(checked.map(|()| StatusCode::NO_CONTENT.into_response())?);
+    }
     let (unpacked, ()) = tokio::join!(runtime.unpack(SyncIoBridge::new(output), options), feed);
     Ok(json(StatusCode::CREATED, &describe(&unpacked?)))
 }

@@ -23,8 +23,8 @@ impl Refusal {
     pub fn into_response(self) -> Response {
         let Self(status, error) = self;
         if status.is_server_error() {
-            // Quoted, because a part of it may come from a guest.
-            tracing::warn!(?error, "a request failed");
+            // The rest may be a guest's console.
+            tracing::warn!(error = error.lines().next(), "a request failed");
         }
         let response = json(status, &Problem { error });
         if status == StatusCode::UNAUTHORIZED {

@@ -39,7 +39,10 @@ pub async fn delete(runtime: &Runtime, tag: &str, query: DeleteQuery) -> Outcome
 }
 
 pub async fn build(runtime: &Runtime, request: BuildRequest) -> Outcome {
-    let (recipe, options) = (Recipe::parse(&request.recipe)?, BuildOptions::default());
+    let (recipe, options) = (
+        Recipe::parse(&request.recipe)?,
+        BuildOptions::default().detect_python(request.detect_python),
+    );
     let options =
         request.image.into_iter().fold(options.replace(request.force), BuildOptions::prepared);
     let snapshot = runtime.build_with(&recipe, request.tag.parse()?, options).await?;

@@ -12,6 +12,8 @@ pub struct BuildRequest {
     /// The id of its image, if that has been prepared in the daemon's cache.
     pub image: Option<String>,
     #[serde(default)]
+    pub detect_python: bool,
+    #[serde(default)]
     pub force: bool,
 }
 
@@ -114,6 +116,8 @@ pub struct PackQuery {
 pub struct UnpackQuery {
     pub tag: Option<String>,
     pub force: bool,
+    /// Only look at the head, and change nothing.
+    pub check: bool,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]

@@ -38,6 +38,9 @@ pub enum Verb {
         /// How many children to fork
         #[arg(short, long, default_value_t = 10, value_parser = value_parser!(u16).range(1..=1000))]
         n: u16,
+        // forkd asks before it starts, and this does not.
+        #[arg(short, long, hide = true)]
+        yes: bool,
     },
     /// Build a recipe into a warm snapshot
     Build(Build),

@@ -86,10 +86,12 @@ fn after_a_sigterm_the_next_daemon_has_the_policy_the_mounts_the_deadline_and_th
     assert_eq!(fs::read_to_string(dir.path().join("log")).unwrap(), "ab");
     assert_eq!(daemon.client.sandbox(id).unwrap().labels["a"], "b");
     assert_eq!(daemon.client.workspaces().unwrap()[0].live_sandbox_id.as_ref(), Some(id));
+    assert!(daemon.tags().contains(&"ws-dev-state".into()));
     assert!(daemon.client.sandbox(&doomed).unwrap().error.unwrap().contains("while no daemon ran"));
     eventually("it is back", || daemon.client.sandbox(&phoenix).unwrap().restarts == 1);
     let uncached = "echo 3 > /proc/sys/vm/drop_caches; echo $(cat /root/file)";
     assert_eq!(daemon.sh(&phoenix, uncached), "one");
+    assert_eq!(daemon.client.logs(&doomed).unwrap(), b"");
     assert_eq!(daemon.sh(&daemon.spawn_one("pending"), uncached), "one two");
     daemon.sh(id, "echo three >> /root/file; sync");
     assert_eq!(daemon.sh(&daemon.ok(&["fork", id]), uncached), "one two three");

@@ -88,6 +88,10 @@ fn a_service_that_fails_is_named_with_its_log_and_the_old_snapshot_stays() {
         422,
         r"db ended with status 4\n\nno config",
     );
+    let recipe = "[base]\nimage = 'unused'\n[machine]\nmemory_mib = 128\n[[services]]\nname = 'typo'\ncommand = 'absent'\n\
+        [[services]]\nname = 'late'\ncommand = 'sleep 1; echo > up'\nready_command = 'test -e up'";
+    let body = json!({ "tag": "x", "recipe": recipe, "image": tiny(&daemon).id });
+    daemon.refuses("POST /v1/builds", &body.to_string(), 422, "typo ended with status 127");
     assert_eq!(
         (daemon.stored_files(), daemon.sh(&daemon.spawn_one("tiny"), "echo ok")),
         (files, "ok".into())

@@ -60,20 +60,9 @@ fn a_fork_bomb_or_a_hog_without_limits_harms_only_its_own_sandbox() {
     let daemon = Daemon::start(home.path());
     let [bomb, hog, bystander] = &daemon.spawn("tiny", 3)[..] else { unreachable!() };
     daemon.sh(bomb, "(bomb() { bomb | bomb & }; bomb) >/dev/null 2>&1 &");
-    assert_eq!(
-        outcome(&mut daemon.cli(&[
-            "exec",
-            hog,
-            "--timeout-secs=180",
-            "--",
-            "dd",
-            "if=/dev/zero",
-            "of=/dev/null",
-            "bs=100M"
-        ]))
-        .0,
-        137
-    );
+    let grow = "piece=$(busybox yes | busybox head -c 1000000); n=0; while :; do n=$((n + 1)); eval \"v$n=\\$piece\"; done";
+    let status = outcome(&mut daemon.cli(&["exec", hog, "--timeout-secs=180", "sh", "-c", grow])).0;
+    assert_eq!(status, 137);
     for id in [hog, &daemon.ok(&["fork", bystander])] {
         assert_eq!(daemon.sh(id, "echo fine"), "fine");
     }

@@ -81,8 +81,8 @@ fn the_workspace_routes_refuse_what_would_lose_or_hide_state() {
     daemon.refuses(
         "POST /v1/workspaces",
         &body("mine", "tiny"),
-        409,
-        "ws-mine-state already exists",
+        400,
+        "ws-mine-state, which another",
     );
     assert_eq!(daemon.ask(&suspend, "{}").0, 200);
     daemon.refuses(&suspend, "{}", 400, "not running");

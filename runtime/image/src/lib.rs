@@ -36,7 +36,7 @@ pub use jail::namespaces::lack as step_network_lack;
 pub use kernel::{Kernel, Role};
 use offshoot_registry::Digest;
 pub use own_kernel::OwnKernel;
-pub use recipe::{FromImage, Language, OPTIONAL_NUMPY, Readiness, Recipe, RecipeError, Service};
+pub use recipe::{FromImage, Language, Readiness, Recipe, RecipeError, Service};
 pub use tools::Tools;
 
 /// Is told of each slow step as it starts, and every few seconds of how far a download is.

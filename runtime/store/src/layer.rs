@@ -52,6 +52,8 @@ pub struct Layer {
     state: Mutex<State>,
     /// Held during a sync. The kernel reports a failed write only once, and may forget the pages.
     syncing: Mutex<()>,
+    /// Held while it is read against its checksum, which nothing but another reader should wait for.
+    verifying: Mutex<()>,
     unsound: AtomicBool,
     /// `None` until it has been read.
     label: Mutex<Option<Vec<u8>>>,
@@ -69,7 +71,7 @@ pub(crate) enum Remembered {
     },
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 struct State {
     /// Known from the start for a layer that this process made, and else once it is verified.
     extents: Option<Arc<[Extent]>>,
@@ -91,8 +93,8 @@ impl Layer {
             Remembered::Unindexed { extents, sound } => (Some(extents), None, sound),
         };
         let state = Mutex::new(State { extents, file: None, index_checksum });
-        let (syncing, label) = Default::default();
-        Arc::new(Self { files, state, syncing, unsound: AtomicBool::new(!sound), label })
+        let (syncing, verifying, label) = Default::default();
+        Arc::new(Self { files, state, syncing, verifying, unsound: AtomicBool::new(!sound), label })
     }
 
     pub(crate) fn remember(&self) -> Remembered {
@@ -141,7 +143,8 @@ impl Layer {
 
     fn verified(&self) -> Result<(Arc<File>, Arc<[Extent]>), StoreError> {
         let path = &self.files.pages;
-        let mut state = self.state.lock().unwrap();
+        let _alone = self.verifying.lock().unwrap();
+        let state = self.state.lock().unwrap().clone();
         if let Some(opened) = state.file.clone().zip(state.extents.clone()) {
             return Ok(opened);
         }
@@ -162,6 +165,7 @@ impl Layer {
         if expected.is_some() && expected != Some(self.checksum(&file, &extents)?) {
             return Err(StoreError::damaged(path, "its checksum does not match"));
         }
+        let mut state = self.state.lock().unwrap();
         Ok((state.file.insert(Arc::new(file)).clone(), state.extents.insert(extents).clone()))
     }
 

@@ -22,6 +22,9 @@ const OOM_SCORE: &str = "500";
 
 /// Serves until the other end of stdin closes. Unless it is [`LASTING`], it then ends all that it started.
 pub fn run() -> Result<()> {
+    // The embedding program's descriptors must not reach the jail.
+    // SAFETY: nothing in this process owns one yet.
+    unsafe { libc::syscall(libc::SYS_close_range, libc::STDERR_FILENO + 1, u32::MAX, 0) };
     let requests = io::stdin().as_fd().try_clone_to_owned().doing("take the spawner's socket")?;
     let requests = UnixStream::from(requests);
     prepare().doing("set the spawner up")?;
@@ -65,6 +68,16 @@ fn prepare() -> io::Result<()> {
     // A file size limit must fail the write, like a full disk, and not kill the process.
     // SAFETY: as above.
     unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
+    // SAFETY: these calls run no code of ours, and the set is initialised before it is read.
+    unsafe {
+        // Rust's handler makes a call that a twin may not, and would then fault for ever.
+        libc::signal(libc::SIGSEGV, libc::SIG_DFL);
+        libc::signal(libc::SIGBUS, libc::SIG_DFL);
+        // The embedding program may have blocked the signal that kicks a vCPU.
+        let mut none = std::mem::MaybeUninit::uninit();
+        libc::sigemptyset(none.as_mut_ptr());
+        libc::sigprocmask(libc::SIG_SETMASK, none.as_ptr(), std::ptr::null_mut());
+    }
     let most = process::getrlimit(Resource::Nofile).maximum;
     process::setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?;
     // A core dump would be a copy of a guest's secrets.

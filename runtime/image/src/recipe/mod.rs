@@ -18,8 +18,6 @@ use crate::local::Folder;
 
 /// Each name and text in `recipes/`. See `build.rs`.
 const BUILT_IN: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/built_in.rs"));
-/// The warm-up of a Python that no recipe describes.
-pub const OPTIONAL_NUMPY: &str = "try: import numpy, numpy as np\nexcept ImportError: pass";
 const MAX_LEN: u64 = 1 << 20;
 
 /// Why a recipe cannot be used.
@@ -110,19 +108,6 @@ impl Recipe {
         // The user wrote no file, so a line number would tell them nothing.
         let keys = toml::from_str(&text).map_err(|error| RecipeError(error.message().into()))?;
         Ok(Self { text, keys, folder: Folder::Anywhere })
-    }
-
-    /// The same with a Python interpreter, if it had none. On `base.image`, the image stays the same.
-    pub fn with_python(mut self) -> Self {
-        if self.keys.interpreter.is_none() {
-            let warm_up = serde_json::json!(OPTIONAL_NUMPY);
-            self.text += &format!("\n[interpreter]\nlanguage = \"python\"\nwarm_up = {warm_up}\n");
-            self.keys.interpreter = Some(Interpreter {
-                language: LanguageName::Python,
-                warm_up: OPTIONAL_NUMPY.into(),
-            });
-        }
-        self
     }
 
     pub fn text(&self) -> &str {

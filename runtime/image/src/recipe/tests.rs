@@ -70,10 +70,8 @@ fn the_recipe_of_an_image_is_valid_text() {
     let options =
         FromImage { source, packages: vec!["jq".into()], vcpus: Some(2), ..Default::default() };
 
-    let again =
-        Recipe::parse("x", Recipe::from_image(&options).unwrap().with_python().text()).unwrap();
+    let again = Recipe::parse("x", Recipe::from_image(&options).unwrap().text()).unwrap();
 
     assert_eq!(again.keys.base.get_ref().image.as_ref().unwrap().to_string(), options.source);
     assert_eq!((again.vcpus(), again.packages()), (2, options.packages));
-    assert!(again.interpreter().is_some());
 }

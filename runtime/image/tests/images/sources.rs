@@ -184,7 +184,6 @@ fn text_reads_no_host_file_but_a_prepared_image_opens_by_its_id() {
     let source = format!("oci-archive:{}", rig.path("image.tar").display());
     let recipe = Recipe::from_image(&FromImage { source, ..Default::default() }).unwrap();
     let image = rig.prepare(&recipe).unwrap();
-    assert_eq!(rig.prepare(&recipe.clone().with_python()).unwrap().id, image.id);
 
     let debian = "[base]\ndebian = 'bookworm'\n";
     let (files, pip) = ("[[files]]\nfrom = 'Cargo.toml'\nto = '/a'", "[build]\npip = ['./src']");

@@ -2,7 +2,10 @@
 
 use std::fs::File;
 use std::io::{self, BufReader, Read};
+use std::os::fd::AsRawFd;
 use std::path::Path;
+
+use rustix::fs::{AtFlags, CWD, Mode, OFlags, linkat};
 
 use crate::PackError;
 use crate::stream::BUFFER;
@@ -25,10 +28,22 @@ pub fn write(path: &Path, pack: impl Read) -> Result<(), PackError> {
         }
         let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
         let dir = path.parent().ok_or(io::ErrorKind::IsADirectory)?;
-        let mut partial = tempfile::Builder::new().prefix(".offshoot-pack-").tempfile_in(dir)?;
-        io::copy(&mut pack, partial.as_file_mut())?;
-        partial.as_file().sync_all()?;
-        partial.persist(&path)?;
+        let mut partial = tempfile::Builder::new();
+        partial.prefix(".offshoot-pack-");
+        // Without a name until it is whole, it leaves nothing if this process is killed.
+        let flags = OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC;
+        let mut fill = |file: &mut File| io::copy(&mut pack, file).and_then(|_| file.sync_all());
+        if let Ok(mut file) = rustix::fs::open(dir, flags, Mode::RUSR | Mode::WUSR).map(File::from)
+        {
+            fill(&mut file)?;
+            let own = format!("/proc/self/fd/{}", file.as_raw_fd());
+            let link = |name: &Path| Ok(linkat(CWD, &own, CWD, name, AtFlags::SYMLINK_FOLLOW)?);
+            partial.make_in(dir, link)?.persist(&path)?;
+        } else {
+            let mut named = partial.tempfile_in(dir)?;
+            fill(named.as_file_mut())?;
+            named.persist(&path)?;
+        }
         File::open(dir)?.sync_all()
     };
     write().map_err(PackError::io(format!("write {}", path.display())))

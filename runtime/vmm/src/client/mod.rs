@@ -46,32 +46,35 @@ impl Vmm {
         Ok(Self { pid, pidfd, requests, console: Console(console), spared: false })
     }
 
-    /// Takes over an earlier owner's VMM, which is spared for now. One that cannot be talked to is killed.
+    /// Takes over an earlier owner's VMM, which is spared for now. After [`VmmError::Stopped`] it is
+    /// gone, and after any other error it runs on.
     pub async fn adopt(
         pid: u32,
         connect: impl Future<Output = io::Result<UnixStream>>,
     ) -> Result<(Self, Events, Option<Freeze>)> {
         let ended = || VmmError::Stopped("the VMM process ended while no daemon ran".into());
-        let pidfd =
-            Pid::from_raw(pid as i32).and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok());
-        let pidfd = pidfd.ok_or_else(ended)?;
-        // That its socket still listens shows that the pid was still its own.
-        let (mut reader, writer) = connect.await.map_err(|_| ended())?.into_split();
-        let greeted = async {
-            let greeting =
-                tokio::time::timeout(GREETING_LIMIT, receive::<Greeting>(&mut reader)).await;
-            let (greeting, mut fds) = greeting.doing("hear from the VMM")?.map_err(|_| ended())?;
-            if greeting.version > VERSION {
-                return Err(VmmError::Incompatible("the VMM is of a newer release".into()));
+        let failed = |error: io::Error| match error.raw_os_error() {
+            Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM | libc::ENOBUFS) => {
+                VmmError::Failed { action: "adopt a VMM", cause: error.to_string() }
             }
-            Ok((
-                fds.take::<File>(greeting.console).doing("take the console")?,
-                greeting.last_freeze,
-            ))
+            _ => ended(),
         };
-        let (console, last_freeze) = greeted.await.inspect_err(|_| {
+        let pidfd = pidfd_open(Pid::from_raw(pid as i32).ok_or_else(ended)?, PidfdFlags::empty());
+        let pidfd = pidfd.map_err(|error| failed(error.into()))?;
+        // That its socket still listens shows that the pid was still its own.
+        let (mut reader, writer) = connect.await.map_err(failed)?.into_split();
+        let greeting = tokio::time::timeout(GREETING_LIMIT, receive::<Greeting>(&mut reader)).await;
+        let Ok(Ok((Greeting { version, console, last_freeze }, mut fds))) = greeting else {
             let _ = pidfd_send_signal(&pidfd, Signal::KILL);
-        })?;
+            return Err(VmmError::Stopped("the VMM process did not answer the new daemon".into()));
+        };
+        if version > VERSION {
+            return Err(VmmError::Incompatible(
+                "this home has sandboxes of a newer release; end them with its `offshoot stop`"
+                    .into(),
+            ));
+        }
+        let console: File = fds.take(console).doing("take a VMM's console")?;
         let mut vmm = Self::new(pid, pidfd, writer, console.into())?;
         vmm.spare(true);
         Ok((vmm, Events(reader), last_freeze))
