@@ -20,6 +20,7 @@ const QUEUE_SIZE: u16 = 4;
 /// Each queue's descriptors and its two rings fit in this.
 const QUEUE_LEN: u32 = 128;
 const TURNS: usize = 4;
+const TURN_LEN: usize = 1024;
 
 /// The bytes are the guest's RAM, which starts with its queues.
 fn drive<D: Device>(mut device: D, bytes: &[u8]) {
@@ -35,10 +36,26 @@ fn drive<D: Device>(mut device: D, bytes: &[u8]) {
         queue
     };
     let mut queues: Vec<_> = (0..D::QUEUES).map(queue).collect();
-    for turn in bytes.chunks(1024).take(TURNS) {
-        ram.write_slice(turn, GuestAddress(0)).expect("it fits");
+    for (number, turn) in (1..).zip(bytes.chunks(TURN_LEN).take(TURNS)) {
+        let mut turn = turn.to_vec();
+        if turn[0] % 2 == 0 {
+            turn.chunks_exact_mut(QUEUE_LEN as usize)
+                .take(D::QUEUES)
+                .for_each(|queue| tame(queue, number));
+        }
+        ram.write_slice(&turn, GuestAddress(0)).expect("it fits");
         device.work(&mut queues, &ram);
     }
+}
+
+/// Random rings seldom get past their first check. This one offers a chain that lies in the input.
+fn tame(queue: &mut [u8], offered: u8) {
+    queue[4..6].copy_from_slice(&[offered, 0]);
+    let heads = queue[6..14].iter_mut().zip([3, 0].into_iter().cycle());
+    heads.for_each(|(byte, mask)| *byte &= mask);
+    // An address, a length, flags, and the next descriptor.
+    let masks = [0xFF, 3, 0, 0, 0, 0, 0, 0, 0xFF, 3, 0, 0, 7, 0, 3, 0];
+    queue[16..80].iter_mut().zip(masks.into_iter().cycle()).for_each(|(byte, mask)| *byte &= mask);
 }
 
 /// The block and network devices.

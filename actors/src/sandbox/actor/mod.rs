@@ -7,9 +7,12 @@
 //!
 //! A rollback starts a second guest beside the first, or beside a failure, and then takes that one.
 
+mod failure;
+mod lasting;
+
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use offshoot_vmm::client::Console;
 use offshoot_vmm::protocol;
@@ -22,7 +25,7 @@ use super::standing::Standing;
 use super::start::{self, Origin, Plan, Ready};
 use crate::access::Grant;
 use crate::error::Result;
-use crate::ledger::ENTRY;
+
 use crate::mail::{OwnedTask, Reply, crash, discard};
 use crate::snapshot::Reservation;
 use crate::{Error, Event, SandboxId, SandboxStatus, Snapshot};
@@ -52,9 +55,6 @@ pub enum SandboxMsg {
     UpdateEntry,
     Started(Result<Box<Ready>>),
 }
-
-/// How often an entry that could not be written is tried again.
-const ENTRY_PERIOD: Duration = Duration::from_secs(2);
 
 pub enum Beginning {
     Start(Arc<Plan>, Reply<Result<()>>),
@@ -172,44 +172,6 @@ impl State {
         .await;
     }
 
-    async fn claim(&mut self) -> Result<()> {
-        let (id, services) = (self.id(), &self.setting.nursery.services);
-        self.setting.entry =
-            services.lasting.then(|| services.ledger.file(format!("{id}{ENTRY}")).into());
-        self.setting.deadline =
-            self.setting.options.ttl.and_then(|ttl| SystemTime::now().checked_add(ttl));
-        self.write_entry().await?;
-        self.watch_deadline();
-        self.setting.standing.send_modify(|now| now.claimed = true);
-        self.setting.announce(Event::SandboxStarted { id, took: self.took });
-        Ok(())
-    }
-
-    fn watch_deadline(&mut self) {
-        let left =
-            |deadline: SystemTime| deadline.duration_since(SystemTime::now()).unwrap_or_default();
-        self.expiry = self
-            .setting
-            .deadline
-            .map(|deadline| self.after(left(deadline), SandboxMsg::Kill(None)));
-    }
-
-    async fn write_entry(&mut self) -> Result<()> {
-        let guest = match &self.phase {
-            Phase::Running(guest) if self.setting.entry.is_some() => guest.describe(),
-            _ => None,
-        };
-        self.setting.write_entry(guest).await
-    }
-
-    async fn update_entry(&mut self) {
-        let failure = self.write_entry().await.err();
-        if let (Some(error), None) = (&failure, &self.rewrite) {
-            tracing::warn!(sandbox = %self.id(), "for now it may not outlast this daemon: {error}");
-        }
-        self.rewrite = failure.map(|_| self.after(ENTRY_PERIOD, SandboxMsg::UpdateEntry));
-    }
-
     async fn for_guest(&mut self, incarnation: u64, message: GuestMsg) {
         if let GuestMsg::Settled(contents) = &message
             && self.unsettled.take_if(|failed| *failed == incarnation).is_some()
@@ -244,36 +206,6 @@ impl State {
         }
     }
 
-    async fn fail(&mut self, reason: String) {
-        let console = self.console();
-        // The rest is the guest's console, which may hold its secrets.
-        tracing::warn!(sandbox = %self.id(), "{}", reason.lines().next().unwrap_or_default());
-        self.unsettled = match &self.phase {
-            Phase::Running(guest) if guest.is_writing() => Some(guest.address.incarnation),
-            _ => None,
-        };
-        let wait = self.setting.fallback.as_ref().and_then(|_| self.backoff.failed(Instant::now()));
-        self.restart = wait.map(|wait| self.after(wait, SandboxMsg::Restart));
-        let given_up = self.setting.fallback.take_if(|_| wait.is_none());
-        self.show(
-            wait.map_or(SandboxStatus::Failed, |_| SandboxStatus::Restarting),
-            Some(reason.clone()),
-        );
-        self.setting.announce(Event::SandboxFailed { id: self.id(), reason });
-        self.enter(Phase::Failed(console), &self.ending()).await;
-        drop(given_up);
-    }
-
-    fn restart_if_due(&mut self) {
-        let info = self.setting.standing.borrow().info.clone();
-        let due = info.status == SandboxStatus::Restarting
-            && self.restart.is_none()
-            && self.unsettled.is_none();
-        if let Some(fallback) = self.setting.fallback.clone().filter(|_| due) {
-            self.want(Origin::Fallback(info.snapshot_tag, fallback), None);
-        }
-    }
-
     fn console(&self) -> Option<Console> {
         match &self.phase {
             Phase::Running(guest) => Some(guest.vmm.console()),
@@ -291,17 +223,6 @@ impl State {
         }
         self.enter(Phase::Ended, &self.ending()).await;
         self.setting.fallback = None;
-        self.myself.stop(None);
-    }
-
-    async fn detach(&mut self) {
-        match &mut self.phase {
-            Phase::Running(guest) if self.setting.entry.is_some() => guest.vmm.spare(true),
-            Phase::Failed(_) => {}
-            _ => return self.kill().await,
-        }
-        self.update_entry().await;
-        self.setting.standing.send_modify(|now| now.claimed = false);
         self.myself.stop(None);
     }
 

@@ -6,14 +6,16 @@
 //!
 //! The guest stands still only for a part of `Pausing`, and serves calls in every step.
 
+mod adoption;
+
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use offshoot_agent::frame;
-use offshoot_store::{Contents, Draft, Record, Stack, StoreError, Unswept};
+use offshoot_store::{Contents, Draft, Record, Stack};
 use offshoot_vmm::client::{Twin, Vmm};
-use offshoot_vmm::protocol::{Captured, Freeze};
+use offshoot_vmm::protocol::Captured;
 
 use super::entry::GuestEntry;
 use super::guest::{GuestMsg, GuestRef, Setting};
@@ -121,51 +123,8 @@ impl Lineage {
         }
     }
 
-    /// For a VMM that has been adopted.
-    pub fn reclaim(
-        store: &mut Unswept,
-        entry: GuestEntry,
-        freeze: Option<Freeze>,
-    ) -> Result<Self, StoreError> {
-        let (memory, mut disk) =
-            (store.reclaim_stack(&entry.memory)?, store.reclaim_stack(&entry.disk)?);
-        let private_disk = match entry.next_disk.zip(freeze) {
-            Some((next, freeze)) if freeze.next_disk == next.to_string() => {
-                disk.push(store.reclaim_layer(&entry.private_disk, freeze.extents)?);
-                next
-            }
-            _ => entry.private_disk,
-        };
-        Ok(Self::new(memory, disk, store.reclaim_draft(&private_disk)?, entry.vcpus, entry.parent))
-    }
-
-    pub fn describe(&self, vmm: &Vmm, socket: &Filed) -> GuestEntry {
-        let next_disk = match &self.step {
-            Step::Pausing(pausing) => Some(pausing.next_disk.id().clone()),
-            _ => None,
-        };
-        GuestEntry {
-            pid: vmm.pid(),
-            socket: socket.name.clone(),
-            vcpus: self.vcpus,
-            parent: self.parent.clone(),
-            memory: self.first_memory.describe(),
-            disk: self.disk.describe(),
-            private_disk: self.private_disk.id().clone(),
-            next_disk,
-        }
-    }
-
     pub fn is_writing(&self) -> bool {
         matches!(self.step, Step::Writing(_))
-    }
-
-    /// Verifies an adopted guest's layers ahead of its first BRANCH, whose actor would wait for that.
-    pub fn open_layers(&self) {
-        let stacks = [self.memory.clone(), self.disk.clone()];
-        tokio::task::spawn_blocking(move || {
-            stacks.iter().try_for_each(|stack| stack.view().map(drop))
-        });
     }
 
     pub fn disk(&self) -> &Stack {
