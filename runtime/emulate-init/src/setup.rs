@@ -2,6 +2,7 @@
 
 use std::fs::{self, File, Permissions};
 use std::io;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, symlink};
 use std::path::Path;
 use std::time::Duration;
@@ -22,6 +23,7 @@ const OPEN_FILES: Rlimit = Rlimit { current: Some(1024), maximum: Some(512 << 10
 /// Loads the drivers, and opens the port that leads out.
 pub fn open_wire() -> io::Result<File> {
     early::load_drivers()?;
+    hold_vms().map_err(doing("make a VM"))?;
     start_cpus().map_err(doing("start the CPUs"))?;
 
     // The driver adds the port in the background.
@@ -39,6 +41,24 @@ pub fn open_wire() -> io::Result<File> {
         }
         rustix::io::read(&watch, &mut [0; 4096])?;
     }
+}
+
+/// KVM patches its own code when the first VM, the first vCPU without an APIC or the first with one
+/// that is off appears, and again when the last goes. QEMU can go on running a patch's breakpoint on
+/// another CPU, which is a panic. So one of each is made now, is never run, and stays for good.
+fn hold_vms() -> io::Result<()> {
+    const CREATE_VM: libc::Ioctl = 0xAE01;
+    const CREATE_VCPU: libc::Ioctl = 0xAE41;
+    const CREATE_IRQCHIP: libc::Ioctl = 0xAE60;
+    // SAFETY: these calls take a number, and give a new descriptor or zero.
+    let call = |fd, request| match unsafe { libc::ioctl(fd, request, 0usize) } {
+        ..0 => Err(io::Error::last_os_error()),
+        result => Ok(result),
+    };
+    let kvm = File::options().read(true).write(true).open("/dev/kvm")?;
+    let (bare, with_apic) = (call(kvm.as_raw_fd(), CREATE_VM)?, call(kvm.as_raw_fd(), CREATE_VM)?);
+    call(with_apic, CREATE_IRQCHIP)?;
+    call(bare, CREATE_VCPU).and(call(with_apic, CREATE_VCPU)).map(drop)
 }
 
 /// While a PCI device's address changes, QEMU can send another CPU's write to the wrong device. If that
