@@ -100,10 +100,12 @@ impl BootOptions {
         Err(Error::InvalidInput(why))
     }
 
-    fn open(&self, allowed: &Allowed, cache: &Cache) -> Result<Blueprint> {
+    fn open(&self, allowed: &Allowed, cache: &Cache, probe_kvm: bool) -> Result<Blueprint> {
         let kernel = read_allowed(&self.kernel, allowed, cache, OwnKernel::from_file)?;
         let root = read_allowed(&self.root, allowed, cache, open_ext4)?;
-        check_kvm()?;
+        if probe_kvm {
+            check_kvm()?;
+        }
         if kernel.is_debians()
             && let Err(error) = Kernel::fetch(cache, &log)
         {
@@ -142,7 +144,8 @@ impl Runtime {
         let destination = self.root().destination(tag, options.replace).await?;
         let access = Access { mounts: options.mounts.clone(), ..Access::default() };
         let (allowed, cache) = (Arc::clone(&self.root().allowed), self.cache().clone());
-        let blueprint = blocking(move || options.open(&allowed, &cache)).await?;
+        let probe_kvm = self.config().probe_kvm;
+        let blueprint = blocking(move || options.open(&allowed, &cache, probe_kvm)).await?;
         let warm = Warm { env: Vec::new(), interpreter: None, cwd: None, user: None };
         let warming = Warming { warm, services: Vec::new(), takes_python: true };
         self.boot_into(destination, blueprint, warming, access).await

@@ -19,6 +19,9 @@ pub struct Config {
     pub max_sandboxes: usize,
     /// The most BRANCHes and forks that are waiting or being written, 256 by default.
     pub max_branches: usize,
+    /// Whether a kernel is booted only on a KVM that can boot Linux. It is for Offshoot's own benchmark.
+    #[doc(hidden)]
+    pub probe_kvm: bool,
 }
 
 impl Config {
@@ -42,6 +45,7 @@ impl Config {
             lasting: false,
             max_sandboxes: 4096,
             max_branches: 256,
+            probe_kvm: true,
         })
     }
 

@@ -107,7 +107,12 @@ pub fn run(config: &Config, args: Serve) -> Result<ExitCode> {
     claim.announce(&url)?;
     let announce = || eprintln!("Offshoot is listening on {url}");
 
-    match (args.accel, (args.accel != AccelChoice::Emulated).then(offshoot::check_kvm)) {
+    let probed = match args.accel {
+        AccelChoice::Emulated => None,
+        AccelChoice::Unprobed => Some(Ok(())),
+        AccelChoice::Auto | AccelChoice::Kvm => Some(offshoot::check_kvm()),
+    };
+    match (args.accel, probed) {
         (_, Some(Ok(()))) => return serve_here(config, &args, listener, secrets, audit, announce),
         (AccelChoice::Kvm, Some(Err(error))) => {
             bail!("{error}; use --accel auto, or see `offshoot doctor`")
@@ -209,6 +214,7 @@ async fn serve_here(
         (args.max_sandboxes as usize, args.max_branches as usize);
     // An emulated host ends with its daemon.
     config.lasting = !args.inside;
+    config.probe_kvm = args.accel != AccelChoice::Unprobed;
     let runtime = Runtime::start(config).await?;
     let accel = if env::var_os(EMULATED).is_some() { Accel::Emulated } else { Accel::Kvm };
     announce();

@@ -1,66 +1,79 @@
-//! A daemon of the loadtest's own, on a free port of loopback, with the snapshot to measure.
+//! A daemon of the loadtest's own, on a free port of loopback.
 
-use std::env;
 use std::io::{BufRead, BufReader};
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
+use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use offshoot_api::client::Client;
+use offshoot_api::types::BootRequest;
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
-pub const TAG: &str = "python";
+use crate::host::Host;
+
+/// The snapshot to measure.
+pub const TAG: &str = "measured";
 /// Only a call that hangs takes this long.
 pub const HANG: Duration = Duration::from_secs(600);
-const RECIPE: &str = "python-numpy";
-
-/// Returns if this host has KVM, and else runs this program again in the emulated host. The client
-/// has to be beside the VMMs to read their memory.
-pub fn move_to_a_host_with_kvm(offshoot: &Path) -> Result<()> {
-    let doctor = Command::new(offshoot).args(["doctor", "--json"]).output();
-    let doctor = doctor.with_context(|| {
-        format!("cannot run {}; build it, or name it with --offshoot", offshoot.display())
-    })?;
-    let doctor: serde_json::Value = serde_json::from_slice(&doctor.stdout)?;
-    let is_usable_kvm =
-        |check: &serde_json::Value| check["name"] == "kvm" && check["status"] == "ok";
-    if doctor["checks"].as_array().into_iter().flatten().any(is_usable_kvm) {
-        return Ok(());
-    }
-    succeed(Command::new(offshoot).args(["build", "--prepare", RECIPE]).stdout(Stdio::null()))?;
-    let (this, offshoot) = (env::current_exe()?, offshoot.canonicalize()?);
-    let mut emulate = Command::new(&offshoot);
-    emulate.arg("emulate").env("TMPDIR", "/tmp");
-    for dir in [&this, &offshoot].into_iter().filter_map(|program| program.parent()) {
-        emulate.arg("--allow-path").arg(dir);
-    }
-    Err(emulate.arg("--").arg(this).args(env::args_os().skip(1)).exec().into())
-}
+pub const RECIPE: &str = "python-numpy";
+pub const RECIPE_TEXT: &str = include_str!("../../recipes/python-numpy/recipe.toml");
+pub const MEMORY_MIB: u32 = 512;
 
 pub struct Daemon {
     pub client: Client,
     process: Child,
     offshoot: PathBuf,
+    /// The folder from which it may read a kernel. It then runs on any KVM.
+    allowed: Option<PathBuf>,
     pub home: TempDir,
 }
 
 impl Daemon {
-    pub fn start(offshoot: &Path) -> Result<Self> {
-        let home = tempfile::tempdir()?;
-        let (process, client) = serve(offshoot, home.path())?;
-        let daemon = Self { client, process, offshoot: offshoot.into(), home };
-        succeed(command(offshoot, daemon.home.path()).args([
-            "build",
-            RECIPE,
-            "--tag",
-            TAG,
-            "--daemon-url",
-            daemon.client.url(),
-        ]))?;
+    pub fn with_python(host: &Host) -> Result<Self> {
+        let daemon = Self::start(host, None)?;
+        daemon.build(RECIPE.as_ref(), TAG)?;
         Ok(daemon)
+    }
+
+    pub fn with_kernel(host: &Host, kernel: &Path, root: &Path) -> Result<Self> {
+        let daemon = Self::start(host, kernel.parent())?;
+        daemon.client.boot(&BootRequest {
+            tag: TAG.into(),
+            kernel: kernel.display().to_string(),
+            rootfs: root.display().to_string(),
+            vcpus: Some(1),
+            memory_mib: Some(MEMORY_MIB),
+            ..BootRequest::default()
+        })?;
+        Ok(daemon)
+    }
+
+    fn start(host: &Host, allowed: Option<&Path>) -> Result<Self> {
+        let (home, offshoot) = (tempfile::tempdir()?, host.offshoot.clone());
+        let (process, client) = serve(&offshoot, home.path(), allowed)?;
+        Ok(Self { client, process, offshoot, allowed: allowed.map(Into::into), home })
+    }
+
+    /// The same guest with more RAM.
+    pub fn build_python(&self, memory_mib: u32, tag: &str) -> Result<()> {
+        let (folder, line) = (tempfile::tempdir()?, |mib| format!("memory_mib = {mib}"));
+        let recipe = RECIPE_TEXT.replace(&line(MEMORY_MIB), &line(memory_mib));
+        ensure!(recipe != RECIPE_TEXT, "{RECIPE} does not have {MEMORY_MIB} MiB");
+        fs::write(folder.path().join("recipe.toml"), recipe)?;
+        self.build(folder.path(), tag)
+    }
+
+    fn build(&self, recipe: &Path, tag: &str) -> Result<()> {
+        let mut build = command(&self.offshoot, self.home.path());
+        succeed(build.arg("build").arg(recipe).args([
+            "--tag",
+            tag,
+            "--daemon-url",
+            self.client.url(),
+        ]))
     }
 
     pub fn pid(&self) -> Pid {
@@ -70,33 +83,36 @@ impl Daemon {
     /// Waits for its end, and starts the next one of its home.
     pub fn replace(&mut self) -> Result<()> {
         self.process.wait()?;
-        (self.process, self.client) = serve(&self.offshoot, self.home.path())?;
+        (self.process, self.client) =
+            serve(&self.offshoot, self.home.path(), self.allowed.as_deref())?;
         Ok(())
+    }
+
+    pub fn restart(&mut self) -> Result<()> {
+        kill_process(self.pid(), Signal::INT)?;
+        self.replace()
     }
 }
 
 fn command(offshoot: &Path, home: &Path) -> Command {
     let mut command = Command::new(offshoot);
-    command
-        .env_clear()
-        .envs(env::vars_os().filter(|(name, _)| !name.as_encoded_bytes().starts_with(b"FORKD_")));
-    command
-        .env("OFFSHOOT_HOME", home)
-        .env("OFFSHOOT_LOG", "warn")
-        .env_remove("OFFSHOOT_TOKEN")
-        .stdout(Stdio::null());
+    let inherited =
+        env::vars_os().filter(|(name, _)| !name.as_encoded_bytes().starts_with(b"FORKD_"));
+    command.env_clear().envs(inherited).env_remove("OFFSHOOT_TOKEN");
+    command.env("OFFSHOOT_HOME", home).env("OFFSHOOT_LOG", "warn").stdout(Stdio::null());
     command
 }
 
-fn serve(offshoot: &Path, home: &Path) -> Result<(Child, Client)> {
+fn serve(offshoot: &Path, home: &Path, allowed: Option<&Path>) -> Result<(Child, Client)> {
     let mut serve = command(offshoot, home);
-    let mut process = serve
-        .args(["serve", "--accel", "kvm", "--chaos", "--bind", "127.0.0.1:0"])
-        .stderr(Stdio::piped())
-        .spawn()?;
-    let mut said = BufReader::new(process.stderr.take().context("the daemon has no stderr")?)
-        .lines()
-        .map_while(Result::ok);
+    serve.args(["serve", "--chaos", "--bind", "127.0.0.1:0", "--accel"]);
+    match allowed {
+        Some(dir) => serve.args(["unprobed", "--allow-path"]).arg(dir),
+        None => serve.arg("kvm"),
+    };
+    let mut process = serve.stderr(Stdio::piped()).spawn()?;
+    let stderr = process.stderr.take().context("the daemon has no stderr")?;
+    let mut said = BufReader::new(stderr).lines().map_while(Result::ok);
     let url = said.find_map(|line| {
         let url = line.strip_prefix("Offshoot is listening on ").map(String::from);
         if url.is_none() {
@@ -106,7 +122,7 @@ fn serve(offshoot: &Path, home: &Path) -> Result<(Child, Client)> {
     });
     std::thread::spawn(move || said.for_each(|line| eprintln!("{line}")));
     let (url, token) =
-        (url.context("the daemon did not start")?, std::fs::read_to_string(home.join("token"))?);
+        (url.context("the daemon did not start")?, fs::read_to_string(home.join("token"))?);
     Ok((process, Client::with_timeout(&url, Some(token.trim().into()), Some(HANG))))
 }
 
@@ -117,8 +133,9 @@ impl Drop for Daemon {
     }
 }
 
-fn succeed(command: &mut Command) -> Result<()> {
-    let status = command.status()?;
-    ensure!(status.success(), "offshoot build failed ({status})");
+pub fn succeed(command: &mut Command) -> Result<()> {
+    let name = command.get_program().display().to_string();
+    let status = command.status().with_context(|| format!("cannot run {name}"))?;
+    ensure!(status.success(), "{name} failed ({status})");
     Ok(())
 }

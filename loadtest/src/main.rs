@@ -1,50 +1,88 @@
-//! Measures fan-out, BRANCH and memory through the HTTP API. Every answer is checked.
+//! The benchmark, in which Offshoot and its references take turns, and the chaos test.
 
 mod chaos;
+mod contender;
 mod daemon;
-mod measure;
+mod floor;
+mod host;
 mod report;
-mod transfer;
+mod rig;
 
+use std::fs;
 use std::path::PathBuf;
 
-use anyhow::Result;
-use clap::{Parser, Subcommand, value_parser};
+use anyhow::{Context, Result, ensure};
+use clap::{Args, Parser, Subcommand, value_parser};
 
 use crate::daemon::Daemon;
-use crate::measure::Bench;
-use crate::report::Report;
+use crate::host::Host;
+use crate::report::{Report, Rig};
+use crate::rig::Part;
 
-/// Measures Offshoot on a daemon of its own. Without hardware KVM, it all runs in the emulated host
+/// Measures Offshoot beside its references, on daemons of its own. What this host's KVM cannot run,
+/// the emulated host does
 #[derive(Parser)]
 #[command(name = "offshoot-loadtest", version)]
-struct Args {
+struct Cli {
     #[command(subcommand)]
     test: Option<Test>,
-    /// The fan-out
-    #[arg(short, default_value_t = 100, value_parser = value_parser!(u16).range(1..=1000))]
-    n: u16,
-    /// How many clients ask the children at once
-    #[arg(long, default_value_t = 4, value_parser = value_parser!(u16).range(1..))]
-    threads: u16,
-    /// How much RAM the source has changed at the large BRANCH
-    #[arg(long, default_value_t = 128, value_parser = value_parser!(u16).range(1..=320))]
-    dirty_mib: u16,
-    /// How much goes through the network and through a file, each way
-    #[arg(long, default_value_t = 64, value_parser = value_parser!(u16).range(1..=1024))]
-    transfer_mib: u16,
-    /// How often each single figure is taken. The median is reported
-    #[arg(long, default_value_t = 5, value_parser = value_parser!(u16).range(1..))]
-    repeats: u16,
-    /// Also compare a spawn before and after this many spawn and kill cycles
-    #[arg(long, default_value_t = 0)]
-    cycles: u32,
+    #[command(flatten)]
+    options: Options,
     /// The offshoot program [default: the one beside this program]
     #[arg(long, global = true, value_name = "PATH")]
     offshoot: Option<PathBuf>,
     /// Print JSON
     #[arg(long, global = true)]
     json: bool,
+    /// Also write the figures to this file, as JSON
+    #[arg(long, value_name = "FILE")]
+    json_file: Option<PathBuf>,
+    /// Also draw the figures in this file, as SVG
+    #[arg(long, value_name = "FILE")]
+    svg: Option<PathBuf>,
+    /// Measure this rig and print it as JSON, for the program outside the emulated host
+    #[arg(long, hide = true)]
+    inside: Option<Rig>,
+}
+
+#[derive(Args)]
+pub struct Options {
+    /// Only this rig
+    #[arg(long)]
+    rig: Option<Rig>,
+    /// Only these parts
+    #[arg(long, value_delimiter = ',', value_name = "PARTS")]
+    only: Vec<Part>,
+    /// Compare with this Firecracker, of version 1.16 or later
+    #[arg(long, value_name = "PATH")]
+    firecracker: Option<PathBuf>,
+    /// Compare with this server of the /v1 API
+    #[arg(long, requires = "url_tag")]
+    url: Option<String>,
+    /// Its snapshot that has numpy
+    #[arg(long, requires = "url", value_name = "TAG")]
+    url_tag: Option<String>,
+    /// Its token
+    #[arg(long, env = "LOADTEST_URL_TOKEN", hide_env_values = true, value_name = "TOKEN")]
+    url_token: Option<String>,
+    /// The fan-out. The test of scale has ten times as many children, or five with Linux
+    #[arg(short, default_value_t = 100, value_parser = value_parser!(u16).range(2..=100))]
+    n: u16,
+    /// How many clients start or ask children at once
+    #[arg(long, default_value_t = 4, value_parser = value_parser!(u16).range(1..))]
+    threads: u16,
+    /// How much RAM a Linux source has changed at the large BRANCH. The tiny guest changes twice that
+    #[arg(long, default_value_t = 128, value_parser = value_parser!(u16).range(1..=192))]
+    dirty_mib: u16,
+    /// How much goes through the disk, the network and a file, each way
+    #[arg(long, default_value_t = 32, value_parser = value_parser!(u16).range(1..=1024))]
+    transfer_mib: u16,
+    /// How often a slow figure is taken. Quick ones are taken a multiple of that
+    #[arg(long, default_value_t = 3, value_parser = value_parser!(u16).range(1..))]
+    repeats: u16,
+    /// The spawn and kill cycles that age a daemon
+    #[arg(long, default_value_t = 1000)]
+    cycles: u32,
 }
 
 #[derive(Subcommand)]
@@ -56,43 +94,65 @@ enum Test {
         #[arg(long, default_value_t = 1)]
         seed: u64,
     },
+    /// Take one figure of the floor, in a process that has one thread
+    #[command(hide = true, subcommand)]
+    Floor(floor::Job),
 }
 
 fn main() -> Result<()> {
-    let args = Args::parse();
-    let beside = std::env::current_exe()?.with_file_name("offshoot");
-    let offshoot = args.offshoot.clone().unwrap_or(beside);
-    daemon::move_to_a_host_with_kvm(&offshoot)?;
-    let mut daemon = Daemon::start(&offshoot)?;
-    let mut report = Report::new(daemon.client.version()?.accel);
-    match args.test {
+    let cli = Cli::parse();
+    let host = || Host::probe(cli.offshoot.clone());
+    let report = match &cli.test {
+        Some(Test::Floor(job)) => return job.run(),
         Some(Test::Chaos { operations, seed }) => {
-            chaos::run(&mut daemon, operations, seed, &mut report)?
+            let host = host()?;
+            host.move_to_kvm()?;
+            let mut daemon = Daemon::with_python(&host)?;
+            let mut report = Report::default();
+            report.begin(Rig::Linux, host.is_emulated);
+            chaos::run(&mut daemon, *operations, *seed, &mut report)?;
+            report
         }
-        None => measure(&daemon, &args, &mut report)?,
+        None => benchmark(&cli, &host()?)?,
+    };
+    let json = serde_json::to_string_pretty(&report)? + "\n";
+    if cli.inside.is_some() {
+        print!("{json}");
+        return Ok(());
     }
-    print!(
-        "{}",
-        if args.json { serde_json::to_string_pretty(&report)? + "\n" } else { report.to_string() }
-    );
+    print!("{}", if cli.json { json.clone() } else { report.table() });
+    for (path, text) in [(&cli.json_file, json), (&cli.svg, report.chart())] {
+        if let Some(path) = path {
+            fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))?;
+        }
+    }
     Ok(())
 }
 
-fn measure(daemon: &Daemon, args: &Args, report: &mut Report) -> Result<()> {
-    let bench = Bench {
-        client: &daemon.client,
-        repeats: args.repeats.into(),
-        threads: args.threads.into(),
-    };
-    bench.one_child(report)?;
-    bench.fan_out(args.n.into(), report)?;
-    for dirty_mib in [1, args.dirty_mib] {
-        bench.branch(dirty_mib, report)?;
+fn benchmark(cli: &Cli, host: &Host) -> Result<Report> {
+    let options = &cli.options;
+    if let Some(path) = &options.firecracker {
+        ensure!(path.is_file(), "--firecracker {} is not a program", path.display());
     }
-    bench.links(report)?;
-    bench.transfers(args.transfer_mib, report)?;
-    if args.cycles > 0 {
-        bench.cycles(args.cycles, report)?;
+    for path in cli.json_file.iter().chain(&cli.svg).filter(|_| cli.inside.is_none()) {
+        let folder = std::path::absolute(path)?.with_file_name("");
+        ensure!(folder.is_dir(), "cannot write {}: its folder is missing", path.display());
     }
-    Ok(())
+    ensure!(
+        options.url.is_none() || host.runs(Rig::Linux),
+        "the emulated host cannot reach --url; run that server and this program under one `offshoot emulate`"
+    );
+    let mut report = Report::default();
+    let wanted = |rig: &Rig| cli.inside.or(options.rig).is_none_or(|only| only == *rig);
+    for rig in [Rig::Native, Rig::Linux].into_iter().filter(wanted) {
+        if !options.only.is_empty() && !rig::parts(rig).iter().any(|p| options.only.contains(p)) {
+            continue;
+        }
+        if host.runs(rig) {
+            rig::measure(rig, host, options, &mut report)?;
+        } else {
+            report.append(host.measure_emulated(rig, options.firecracker.as_deref())?);
+        }
+    }
+    Ok(report)
 }

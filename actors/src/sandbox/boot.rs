@@ -21,16 +21,6 @@ use crate::root::Services;
 
 const BOOT_LIMIT: Duration = Duration::from_secs(300);
 
-const CMDLINE: &str = concat!(
-    "console=ttyS0 8250.nr_uarts=1 loglevel=3 pci=off no_timer_check tsc=reliable cryptomgr.notests ",
-    // A reboot or a panic becomes a triple fault, which ends the VMM.
-    "reboot=t panic=-1 ",
-    // Each of these would wake hundreds of idle children every second or two.
-    "nowatchdog psi=0 sysctl.vm.compaction_proactiveness=0 sysctl.vm.stat_interval=60",
-);
-/// An emulated CPU does not speculate.
-const EMULATED_CMDLINE: &str = " mitigations=off";
-
 /// What a guest boots from. The files are only read.
 pub struct Blueprint {
     /// An ELF.
@@ -52,8 +42,8 @@ pub async fn boot(
     let memory = Stack::zeros((u64::from(blueprint.memory_mib) << 20) / PAGE);
 
     let (private_disk, file) = draft(services).await?;
-    let extra = if offshoot_vmm::probe::is_emulated() { EMULATED_CMDLINE } else { "" };
-    let (cmdline, vcpus) = ([CMDLINE, extra].concat(), blueprint.vcpus);
+    let cmdline = offshoot_image::guest_cmdline(offshoot_vmm::probe::is_emulated());
+    let vcpus = blueprint.vcpus;
     let origin = client::Origin::Boot { kernel, initramfs, cmdline, vcpus };
     let views = (memory.view().map_err(lift)?, disk.view().map_err(lift)?);
     let launch = Launch {

@@ -200,6 +200,9 @@ pub enum AccelChoice {
     Auto,
     Kvm,
     Emulated,
+    /// Any KVM, even one on which Linux cannot boot. The benchmark's tiny guest can
+    #[value(hide = true)]
+    Unprobed,
 }
 
 #[derive(Args)]

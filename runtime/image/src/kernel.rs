@@ -10,6 +10,20 @@ use crate::{Cache, ImageError, Progress, compression, debian, initramfs};
 const SUITE: &str = "bookworm";
 const PACKAGE: &str = "linux-image-6.12-cloud-amd64";
 
+const GUEST_CMDLINE: &str = concat!(
+    "console=ttyS0 8250.nr_uarts=1 loglevel=3 pci=off no_timer_check tsc=reliable cryptomgr.notests ",
+    // A reboot or a panic becomes a triple fault, which ends the VMM.
+    "reboot=t panic=-1 ",
+    // Each of these would wake hundreds of idle children every second or two.
+    "nowatchdog psi=0 sysctl.vm.compaction_proactiveness=0 sysctl.vm.stat_interval=60",
+);
+
+/// The kernel's command line in a guest.
+pub fn guest_cmdline(emulated: bool) -> String {
+    // An emulated CPU does not speculate.
+    [GUEST_CMDLINE, if emulated { " mitigations=off" } else { "" }].concat()
+}
+
 /// What the kernel is booted as.
 #[derive(Debug, Clone, Copy)]
 pub enum Role {

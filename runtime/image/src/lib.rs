@@ -33,7 +33,7 @@ pub use debian::{Lack, lacks};
 pub use error::ImageError;
 pub use ext4::{make_ext4, open_ext4};
 pub use jail::namespaces::lack as step_network_lack;
-pub use kernel::{Kernel, Role};
+pub use kernel::{Kernel, Role, guest_cmdline};
 use offshoot_registry::Digest;
 pub use own_kernel::OwnKernel;
 pub use recipe::{FromImage, Language, Readiness, Recipe, RecipeError, Service};

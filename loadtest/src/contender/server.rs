@@ -1,0 +1,144 @@
+//! Offshoot, or any other server of the `/v1` API. Only what forkd has too is needed.
+
+use std::sync::Mutex;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use offshoot_api::client::Client;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::{Branched, Child, Children, Contender};
+use crate::daemon::{Daemon, HANG, TAG};
+
+pub const OFFSHOOT: &str = "Offshoot";
+
+#[derive(Clone)]
+pub struct Server {
+    name: &'static str,
+    pub client: Client,
+    tag: String,
+}
+
+#[derive(Deserialize)]
+struct Spawned {
+    id: String,
+    pid: Option<u32>,
+}
+
+#[derive(Deserialize)]
+struct Saved {
+    tag: String,
+    pause_ms: Option<u64>,
+    pause_us: Option<u64>,
+    diff_physical_bytes: Option<u64>,
+}
+
+impl Server {
+    pub fn own(daemon: &Daemon) -> Self {
+        Self { name: OFFSHOOT, client: daemon.client.clone(), tag: TAG.into() }
+    }
+
+    pub fn other(url: &str, token: Option<String>, tag: &str) -> Self {
+        Self {
+            name: "--url",
+            client: Client::with_timeout(url, token, Some(HANG)),
+            tag: tag.into(),
+        }
+    }
+
+    /// The same server, for another snapshot.
+    pub fn of(&self, tag: &str) -> Self {
+        Self { tag: tag.into(), ..self.clone() }
+    }
+
+    fn post<T: DeserializeOwned>(&self, path: &str, body: &Value) -> Result<T> {
+        let body = body.to_string();
+        let (status, reply) =
+            self.client.send("POST", path, "application/json", body.as_bytes())?;
+        let said = || String::from_utf8_lossy(&reply);
+        ensure!(status < 300, "{} answered {path} with {status}: {}", self.name, said());
+        serde_json::from_slice(&reply).with_context(|| format!("{path} gave {}", said()))
+    }
+
+    fn start(&self, path: &str, body: &Value) -> Result<Vec<Sandbox<'_>>> {
+        let spawned: Vec<Spawned> = self.post(path, body)?;
+        let sandbox =
+            |Spawned { id, pid }| Sandbox { server: self, id, pid, tags: Mutex::default() };
+        let sandboxes: Vec<_> = spawned.into_iter().map(sandbox).collect();
+        ensure!(body["n"] == sandboxes.len(), "{path} gave {} children", sandboxes.len());
+        Ok(sandboxes)
+    }
+
+    /// One child, with this as its `network`.
+    pub fn spawn_one(&self, network: Value) -> Result<Sandbox<'_>> {
+        let body = json!({ "snapshot_tag": self.tag, "n": 1, "network": network });
+        Ok(self.start("/v1/sandboxes", &body)?.remove(0))
+    }
+}
+
+impl Contender for Server {
+    fn name(&self) -> &'static str {
+        self.name
+    }
+
+    fn spawn(&self, count: usize) -> Result<Children<'_>> {
+        let body = json!({ "snapshot_tag": self.tag, "n": count, "per_child_netns": true });
+        let sandboxes = self.start("/v1/sandboxes", &body)?.into_iter();
+        Ok(Children(sandboxes.map(|sandbox| Box::new(sandbox) as _).collect()))
+    }
+}
+
+pub struct Sandbox<'a> {
+    server: &'a Server,
+    pub id: String,
+    pid: Option<u32>,
+    /// Of its BRANCHes. They go with it.
+    tags: Mutex<Vec<String>>,
+}
+
+impl Sandbox<'_> {
+    fn path(&self, rest: &str) -> String {
+        format!("/v1/sandboxes/{}/{rest}", self.id)
+    }
+
+    pub fn fork(&self) -> Result<Self> {
+        Ok(self.server.start(&self.path("fork"), &json!({ "n": 1 }))?.remove(0))
+    }
+
+    pub fn last_tag(&self) -> Option<String> {
+        self.tags.lock().unwrap().last().cloned()
+    }
+}
+
+impl Child for Sandbox<'_> {
+    fn eval(&self, code: &str) -> Result<String> {
+        let body = json!({ "code": code, "timeout_secs": HANG.as_secs() / 2 });
+        let reply: Value = self.server.post(&self.path("eval"), &body)?;
+        Ok(reply["result"].as_str().with_context(|| format!("{code} gave {reply}"))?.into())
+    }
+
+    fn branch(&self) -> Result<Branched> {
+        let saved: Saved = self.server.post(&self.path("branch"), &json!({ "mode": "diff" }))?;
+        self.tags.lock().unwrap().push(saved.tag);
+        let micros = saved.pause_us.or(saved.pause_ms.map(|ms| ms * 1000));
+        let (micros, bytes) =
+            micros.zip(saved.diff_physical_bytes).context("a BRANCH has no figures")?;
+        Ok(Branched { pause: Duration::from_micros(micros), bytes })
+    }
+
+    fn pid(&self) -> Option<u32> {
+        self.pid.filter(|_| self.server.name == OFFSHOOT)
+    }
+}
+
+impl Drop for Sandbox<'_> {
+    fn drop(&mut self) {
+        let client = &self.server.client;
+        let _ = client.kill(&self.id);
+        for tag in self.tags.get_mut().unwrap().iter().rev() {
+            let _ = client.delete_snapshot(tag, &Default::default());
+        }
+    }
+}

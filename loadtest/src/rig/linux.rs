@@ -1,0 +1,104 @@
+//! The Linux rig: the `python-numpy` guest.
+
+use std::fs::File;
+use std::io;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use offshoot_agent::protocol::{Interpreter, Warm};
+use offshoot_image::{Cache, Image, Recipe, Role};
+use tempfile::TempDir;
+
+use super::Part;
+use crate::Options;
+use crate::contender::firecracker::{Firecracker, Guest};
+use crate::contender::server::Server;
+use crate::contender::{Child, Contender};
+use crate::daemon::{Daemon, RECIPE};
+use crate::host::Host;
+use crate::report::Report;
+
+pub struct Linux<'a> {
+    pub options: &'a Options,
+    pub daemon: Daemon,
+    pub offshoot: Server,
+    pub firecracker: Option<Firecracker>,
+    other: Option<Server>,
+    /// For Firecracker.
+    pub guest: Guest,
+}
+
+pub fn ask_numpy(child: &dyn Child) -> Result<()> {
+    child.expect("numpy.zeros(5).tolist()", "[0.0, 0.0, 0.0, 0.0, 0.0]")
+}
+
+impl Linux<'_> {
+    /// Those whose VMMs are this program's own.
+    pub fn local(&self) -> Vec<&dyn Contender> {
+        let firecracker = self.firecracker.iter().map(|one| one as &dyn Contender);
+        [&self.offshoot as &dyn Contender].into_iter().chain(firecracker).collect()
+    }
+
+    pub fn all(&self) -> Vec<&dyn Contender> {
+        self.local().into_iter().chain(self.other.iter().map(|one| one as _)).collect()
+    }
+}
+
+pub fn measure(
+    host: &Host,
+    options: &Options,
+    parts: impl Iterator<Item = Part>,
+    report: &mut Report,
+) -> Result<()> {
+    let (daemon, dir) = (Daemon::with_python(host)?, tempfile::tempdir()?);
+    let guest = same_guest(&daemon, &dir)?;
+    let prepare =
+        |program: &PathBuf| Firecracker::prepare(program, &guest, None, options.threads.into());
+    let other = options.url.as_deref().zip(options.url_tag.as_deref());
+    let rig = Linux {
+        options,
+        offshoot: Server::own(&daemon),
+        firecracker: options.firecracker.as_ref().map(prepare).transpose()?,
+        other: other.map(|(url, tag)| Server::other(url, options.url_token.clone(), tag)),
+        daemon,
+        guest,
+    };
+    // The first child of each fills the host's caches.
+    rig.all().into_iter().try_for_each(|contender| ask_numpy(&*contender.spawn(1)?.0[0]))?;
+    for part in parts {
+        match part {
+            Part::One => rig.one_child(report),
+            Part::FanOut => rig.fan_out(report),
+            Part::Scale | Part::Cycles => rig.scale(report),
+            Part::Pause => rig.pause(report),
+            Part::LargeGuest => rig.large_guest(report),
+            Part::Fork => rig.fork(report),
+            Part::Chain => rig.chain(report),
+            Part::Work => rig.work(report),
+            Part::Calls => rig.calls(report),
+        }?;
+    }
+    Ok(())
+}
+
+/// What the daemon has built its snapshot from.
+fn same_guest(daemon: &Daemon, dir: &TempDir) -> Result<Guest> {
+    let cache = Cache::new(offshoot::Config::with_home(daemon.home.path())?.cache);
+    let recipe = Recipe::find(RECIPE.as_ref())?;
+    let Image { kernel, root, env, workdir, user, .. } = Image::prepare(&recipe, &cache, &|_| ())?;
+    let (mut archive, initramfs) = (
+        kernel.initramfs(Role::Guest, &[("init", offshoot_payload::AGENT)])?,
+        dir.path().join("initramfs"),
+    );
+    io::Seek::rewind(&mut archive)?;
+    io::copy(&mut archive, &mut File::create(&initramfs)?)?;
+    let interpreter =
+        recipe.interpreter().map(|(language, code)| Interpreter { language, warm_up: code.into() });
+    let warm = move || Warm {
+        env: env.clone(),
+        interpreter: interpreter.clone(),
+        cwd: workdir.clone(),
+        user: user.clone(),
+    };
+    Ok(Guest { kernel: kernel.elf(), linux: Some((initramfs, root)), warm: Box::new(warm) })
+}

@@ -1,0 +1,82 @@
+//! The measurements. Each clock starts before the first request, and every answer is checked.
+
+mod branching;
+mod footprint;
+mod linux;
+mod native;
+mod spawning;
+mod work;
+
+use std::time::Instant;
+
+use anyhow::Result;
+use clap::ValueEnum;
+
+use crate::Options;
+use crate::contender::Contender;
+use crate::host::Host;
+use crate::report::{Report, Rig, Take, millis};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Part {
+    /// One child
+    One,
+    /// Many children, and their memory and idle CPU
+    FanOut,
+    /// The time for each of very many children
+    Scale,
+    /// The time for each child on an aged daemon
+    Cycles,
+    /// The BRANCH pause, and what the source loses after it
+    Pause,
+    /// The pause of a large idle guest
+    LargeGuest,
+    Fork,
+    /// Ten BRANCHes in a row
+    Chain,
+    /// CPU, disk and network work in a guest
+    Work,
+    /// Warm calls, files, and a spawn without a link
+    Calls,
+}
+
+pub fn parts(rig: Rig) -> &'static [Part] {
+    use Part::*;
+    match rig {
+        Rig::Native => &[One, FanOut, Pause, Scale, Cycles],
+        Rig::Linux => &[One, FanOut, Pause, LargeGuest, Fork, Chain, Scale, Work, Calls],
+    }
+}
+
+pub fn measure(rig: Rig, host: &Host, options: &Options, report: &mut Report) -> Result<()> {
+    report.begin(rig, host.is_emulated);
+    eprintln!("Preparing the {rig} rig...");
+    let wanted = parts(rig).iter().copied();
+    let wanted = wanted.filter(|part| options.only.is_empty() || options.only.contains(part));
+    let wanted = wanted.inspect(|part| eprintln!("Measuring {part:?}..."));
+    match rig {
+        Rig::Native => native::measure(host, options, wanted, report),
+        Rig::Linux => linux::measure(host, options, wanted, report),
+    }
+}
+
+impl Options {
+    /// How often to take a figure that costs a `share`th of a slow one.
+    fn rounds(&self, share: usize) -> usize {
+        usize::from(self.repeats) * share
+    }
+}
+
+/// The same measurement of each of them.
+fn of_each<'a, const N: usize>(
+    contenders: impl IntoIterator<Item = &'a dyn Contender>,
+    take: &'a impl Fn(&dyn Contender) -> Result<[f64; N]>,
+) -> impl Iterator<Item = Take<'a, N>> {
+    contenders.into_iter().map(move |one| Take::new(one.name(), move || take(one)))
+}
+
+/// In milliseconds. What `work` gives is dropped off the clock.
+fn timed<T>(work: impl FnOnce() -> Result<T>) -> Result<(f64, T)> {
+    let started = Instant::now();
+    work().map(|made| (millis(started.elapsed()), made))
+}

@@ -1,0 +1,131 @@
+//! The native rig: the host's own KVM, and a guest so small that only the host's work is left.
+
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use offshoot_agent::protocol::Warm;
+use tempfile::TempDir;
+
+use super::{Part, of_each, timed};
+use crate::Options;
+use crate::contender::firecracker::{FIRECRACKER, Firecracker, Guest};
+use crate::contender::server::Server;
+use crate::contender::{Child, Contender, in_parallel};
+use crate::daemon::Daemon;
+use crate::floor::{FLOOR, Job};
+use crate::host::Host;
+use crate::report::{Report, Take, in_turns, millis};
+
+const KERNEL: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/tiny-guest"));
+
+/// The guest reads no disk, so its root is a superblock's magic number and nothing else.
+fn write_guest(dir: &TempDir) -> Result<[PathBuf; 2]> {
+    let [kernel, root] = ["kernel", "root"].map(|name| dir.path().join(name));
+    let mut disk = [0; 4096];
+    disk[1080..1082].copy_from_slice(&[0x53, 0xEF]);
+    fs::write(&kernel, KERNEL)?;
+    fs::write(&root, disk)?;
+    Ok([kernel, root])
+}
+
+pub fn measure(
+    host: &Host,
+    options: &Options,
+    parts: impl Iterator<Item = Part>,
+    report: &mut Report,
+) -> Result<()> {
+    let (dir, threads, count) = (tempfile::tempdir()?, options.threads.into(), options.n.into());
+    let [kernel, root] = write_guest(&dir)?;
+    let start = || Daemon::with_kernel(host, &kernel, &root);
+    let daemon = start()?;
+    let offshoot = Server::own(&daemon);
+    let warm = Box::new(|| Warm { env: Vec::new(), interpreter: None, cwd: None, user: None });
+    let guest = Guest { kernel: kernel.clone(), linux: None, warm };
+    let prepare = |program: &PathBuf| Firecracker::prepare(program, &guest, None, threads);
+    let firecracker = options.firecracker.as_ref().map(prepare).transpose()?;
+    let mut all: Vec<&dyn Contender> = vec![&offshoot];
+    all.extend(firecracker.iter().map(|one| one as &dyn Contender));
+    all.iter().try_for_each(|contender| running(*contender, 1).map(drop))?;
+
+    let floor = |job: Job| Take::new(FLOOR, move || Ok([millis(job.take()?)]));
+    let spawns = |count, rounds| {
+        let take = |contender: &dyn Contender| Ok([running(contender, count)?]);
+        in_turns(rounds, of_each(all.clone(), &take).chain([floor(Job::Vms { count })]))
+    };
+    let per_child = |server: &Server, count| Ok([running(server, count)? / count as f64]);
+    let (fresh_name, mut fresh_daemon) = (format!("{count}, fresh"), None);
+    let mut fresh = || {
+        let daemon = match &mut fresh_daemon {
+            Some(daemon) => daemon,
+            none => none.insert(start()?),
+        };
+        Daemon::restart(daemon)?;
+        // The first child waits for the spawner to start, and for the layers to be verified.
+        let server = Server::own(daemon);
+        running(&server, 1)?;
+        per_child(&server, count)
+    };
+
+    for part in parts {
+        match part {
+            Part::One => {
+                let [times] = spawns(1, options.rounds(67))?;
+                let figure = report.compare("One child running", "ms", times);
+                figure.at_most(0.25, FIRECRACKER).at_most(2.5, FLOOR);
+            }
+            Part::FanOut => {
+                let [times] = spawns(count, options.rounds(5))?;
+                let figure = report.compare(format!("{count} children running"), "ms", times);
+                figure.at_most(0.5, FIRECRACKER).at_most(1.5, FLOOR);
+            }
+            Part::Pause => {
+                let mib = 2 * usize::from(options.dirty_mib);
+                let take = |contender: &dyn Contender| pause(contender, mib);
+                let takes = of_each(all.clone(), &take).chain([floor(Job::Fork { mib })]);
+                let [pauses] = in_turns(options.rounds(3), takes)?;
+                let figure = report.compare(format!("BRANCH pause, {mib} MiB dirty"), "ms", pauses);
+                figure.at_most(0.1, FIRECRACKER).at_most(1.5, FLOOR);
+            }
+            Part::Scale => {
+                let many = Take::new((10 * count).to_string(), || per_child(&offshoot, 10 * count));
+                let [times] =
+                    in_turns(options.rounds(2), [many, Take::new(&fresh_name, &mut fresh)])?;
+                report
+                    .compare("Time per child, by fan-out", "ms", times)
+                    .at_most(1.25, &fresh_name);
+            }
+            _ => {
+                in_parallel(threads, 0..options.cycles, |_| running(&offshoot, 1))?;
+                let aged = Take::new(format!("{count}, aged"), || per_child(&offshoot, count));
+                let [times] =
+                    in_turns(options.rounds(5), [aged, Take::new(&fresh_name, &mut fresh)])?;
+                let name = format!("Time per child after {} cycles", options.cycles);
+                report.compare(name, "ms", times).at_most(1.25, &fresh_name);
+            }
+        }
+    }
+    Ok(())
+}
+
+/// The guest counts its evals, so a child that shared its RAM with another would give too much.
+fn count_of(child: &dyn Child, mib: usize) -> Result<u32> {
+    Ok(child.eval(&mib.to_string())?.parse()?)
+}
+
+fn running(contender: &dyn Contender, count: usize) -> Result<f64> {
+    let (took, children) = timed(|| contender.spawn(count))?;
+    for child in &children.0 {
+        ensure!(count_of(&**child, 0)? == 1, "a child has seen another's eval");
+    }
+    Ok(took)
+}
+
+fn pause(contender: &dyn Contender, mib: usize) -> Result<[f64; 1]> {
+    let source = contender.source()?;
+    count_of(&*source, mib)?;
+    let branched = source.branch()?;
+    ensure!(branched.bytes >= (mib as u64) << 20, "the diff has only {} bytes", branched.bytes);
+    ensure!(count_of(&*source, 0)? == 2, "the source did not go on");
+    Ok([millis(branched.pause)])
+}
