@@ -13,7 +13,8 @@ use offshoot_vmm::MAX_VCPUS;
 use crate::access::{Access, Grant};
 use crate::error::{Result, lift};
 use crate::mail::blocking;
-use crate::sandbox::{Blueprint, Origin, Plan, Warming};
+use crate::root::RootMsg;
+use crate::sandbox::{Blueprint, Origin, Plan, Warming, rehearse};
 use crate::snapshot::Destination;
 use crate::{Error, Mount, Recipe, Runtime, Snapshot, SpawnOptions, Tag, check_kvm};
 
@@ -162,15 +163,22 @@ impl Runtime {
         let root = self.root();
         let settings = Grant::open(access, &root.allowed, None).await?.access.to_settings();
         let grant = Grant::open(Access::default(), &root.allowed, None).await?;
-        let plan = Plan::new(Origin::Image(Arc::new(blueprint)), SpawnOptions::default(), grant);
-        let booted = root.start_sandboxes(plan, 1).await?;
+        let blueprint = Arc::new(blueprint);
+        let plan = || {
+            Plan::new(Origin::Image(Arc::clone(&blueprint)), SpawnOptions::default(), grant.clone())
+        };
+        let booted = root.start_sandboxes(plan(), 1).await?;
         let captured = async {
             booted.first().warm(warming).await?;
             booted.first().capture().await
         };
         let captured = captured.await;
         booted.discard().await;
-        let (record, contents) = captured?;
+        let ((record, contents), services) = (captured?, root.ask(RootMsg::Services).await?);
+        let contents = rehearse(&services, &plan(), contents, record.vcpus).await;
+        let contents = contents.map_err(|error| {
+            Error::Build(format!("a child of the image does not work: {error}"))
+        })?;
         destination.store(offshoot_store::Record { settings, ..record }, contents).await
     }
 }

@@ -1,6 +1,7 @@
 //! The `offshoot` command.
 
 mod args;
+mod bench;
 mod boot;
 mod build;
 mod connect;
@@ -69,6 +70,7 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
         Verb::Rollback { id, tag } => sandboxes::rollback(&daemon, &id, &tag, out),
         Verb::Stop => stop::run(&config, &daemon),
         Verb::Quickstart { n, .. } => quickstart::run(&config, &daemon, n.into(), out),
+        Verb::Bench(args) => bench::run(&config, &daemon, args, out),
         Verb::Build(args) => build::run(&config, &daemon, args, out),
         Verb::FromImage(args) => build::from_image(&config, &daemon, args, out),
         Verb::Snapshot(args) => boot::run(&config, &daemon, args, out),

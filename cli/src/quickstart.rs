@@ -35,11 +35,7 @@ pub fn run(config: &Config, daemon: &Daemon, count: usize, out: Printer) -> Resu
     let ours = daemon.is_absent().then(|| config.home.clone());
     let client = daemon.connect()?;
     let _stop = ours.map(|home| OnInterrupt::new(move || drop(home::stop(&home))));
-    if !client.snapshots()?.iter().any(|snapshot| snapshot.tag == TAG) {
-        let started = Instant::now();
-        build::Source::recipe("python-numpy".as_ref())?.build(config, &client, TAG, false)?;
-        out.say(format_args!("Built the snapshot {TAG} in {}", time(started.elapsed())))?;
-    }
+    python_snapshot(config, &client, out)?;
 
     let tour = Tour { client, name: format!("{LABEL}-{}", std::process::id()), out };
     let interrupted = tour.clone();
@@ -123,16 +119,29 @@ impl Tour {
     }
 
     fn clean_up(&self) -> Result<()> {
-        for sandbox in self.client.sandboxes()? {
-            if sandbox.labels.get(LABEL) == Some(&self.name) {
-                self.client.kill(&sandbox.id)?;
-            }
-        }
-        if self.client.snapshots()?.iter().any(|snapshot| snapshot.tag == self.name) {
-            self.client
-                .delete_snapshot(&self.name, &DeleteQuery::default())
-                .context("cannot clean up")?;
-        }
-        Ok(())
+        remove_own(&self.client, LABEL, &self.name)
     }
+}
+
+/// Builds it if it is missing, and gives its tag.
+pub fn python_snapshot(config: &Config, client: &Client, out: Printer) -> Result<&'static str> {
+    if !client.snapshots()?.iter().any(|snapshot| snapshot.tag == TAG) {
+        let started = Instant::now();
+        build::Source::recipe("python-numpy".as_ref())?.build(config, client, TAG, false)?;
+        out.say(format_args!("Built the snapshot {TAG} in {}", time(started.elapsed())))?;
+    }
+    Ok(TAG)
+}
+
+/// Ends the sandboxes whose `label` is `name`, and deletes the snapshot of that name.
+pub fn remove_own(client: &Client, label: &str, name: &str) -> Result<()> {
+    for sandbox in client.sandboxes()? {
+        if sandbox.labels.get(label).is_some_and(|value| value == name) {
+            client.kill(&sandbox.id)?;
+        }
+    }
+    if client.snapshots()?.iter().any(|snapshot| snapshot.tag == name) {
+        client.delete_snapshot(name, &DeleteQuery::default()).context("cannot clean up")?;
+    }
+    Ok(())
 }

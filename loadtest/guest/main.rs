@@ -44,7 +44,7 @@ extern "C" fn main() -> ! {
 fn answer(vsock: &mut Vsock, packet: &Packet, evals: &mut u32) {
     let mut result = *b"\x06\x01\x040000\0\0\0\0";
     let reply = match packet.data.get(HEADER_LEN..) {
-        Some([EVAL, len, code @ ..]) => {
+        Some([EVAL, len, code @ ..]) if code[0].is_ascii_digit() => {
             let digits = code.iter().take(usize::from(*len));
             dirty(digits.fold(0, |number, digit| number * 10 + usize::from(digit - b'0')));
             *evals += 1;

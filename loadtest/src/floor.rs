@@ -8,7 +8,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use clap::Subcommand;
-use kvm_bindings::{kvm_regs, kvm_segment, kvm_userspace_memory_region};
+use kvm_bindings::{
+    CpuId, KVM_MAX_CPUID_ENTRIES, kvm_regs, kvm_segment, kvm_userspace_memory_region,
+};
 use kvm_ioctls::{Kvm, VcpuExit};
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, mmap_anonymous};
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
@@ -86,6 +88,7 @@ impl Drop for Forked {
 
 fn vms(count: usize) -> Result<Duration> {
     let (kvm, ram) = (Kvm::new()?, tempfile::tempfile()?);
+    let cpuid = kvm.get_supported_cpuid(KVM_MAX_CPUID_ENTRIES)?;
     ram.set_len(RAM_LEN as u64)?;
     ram.write_all_at(&CODE, 0)?;
     for (page, entry) in (1..).zip([(2 * PAGE) | TABLE, (3 * PAGE) | TABLE, LARGE_PAGE]) {
@@ -93,7 +96,7 @@ fn vms(count: usize) -> Result<Duration> {
     }
     let (mut times, report) = io::pipe()?;
     let child = || {
-        let took = run_vm(&kvm, &ram).inspect_err(|error| eprintln!("{error}"));
+        let took = run_vm(&kvm, &cpuid, &ram).inspect_err(|error| eprintln!("{error}"));
         let _ = (&report).write_all(&(took.unwrap_or_default().as_nanos() as u64).to_le_bytes());
     };
     let started = Instant::now();
@@ -108,7 +111,7 @@ fn vms(count: usize) -> Result<Duration> {
 }
 
 /// In the order in which no call waits. The VM stays until the process ends.
-fn run_vm(kvm: &Kvm, ram: &File) -> Result<Duration> {
+fn run_vm(kvm: &Kvm, cpuid: &CpuId, ram: &File) -> Result<Duration> {
     let started = Instant::now();
     // SAFETY: a new mapping, at an address of the kernel's choice.
     let address =
@@ -120,6 +123,7 @@ fn run_vm(kvm: &Kvm, ram: &File) -> Result<Duration> {
     unsafe { vm.set_user_memory_region(slot) }?;
     vm.create_irq_chip()?;
     let mut vcpu = vm.create_vcpu(0)?;
+    vcpu.set_cpuid2(cpuid)?;
 
     let flat =
         kvm_segment { limit: u32::MAX, present: 1, s: 1, g: 1, dpl: 3, ..Default::default() };

@@ -124,7 +124,7 @@ async fn restore(
     .await?;
     let ((socket, listener), tag, limits) =
         (socket.unzip(), plan.origin.tag(), plan.options.limits());
-    let origin = client::Origin::Restore(&lease.contents.machine);
+    let origin = client::Origin::Restore { saved: &lease.contents.machine, watched: Vec::new() };
     let launch = Launch {
         origin,
         memory: &lease.memory,

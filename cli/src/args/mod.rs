@@ -42,6 +42,8 @@ pub enum Verb {
         #[arg(short, long, hide = true)]
         yes: bool,
     },
+    /// Time spawn, fork and BRANCH on this host
+    Bench(Bench),
     /// Build a recipe into a warm snapshot
     Build(Build),
     /// Make a snapshot of a container image, without Docker
@@ -203,6 +205,22 @@ pub enum AccelChoice {
     /// Any KVM, even one on which Linux cannot boot. The benchmark's tiny guest can
     #[value(hide = true)]
     Unprobed,
+}
+
+#[derive(Args)]
+pub struct Bench {
+    /// The snapshot [default: python, which is built if it is missing]
+    #[arg(long)]
+    pub tag: Option<Tag>,
+    /// The fan-out
+    #[arg(short, long, default_value_t = 5, value_parser = value_parser!(u16).range(1..=1000))]
+    pub n: u16,
+    /// How often each figure is taken
+    #[arg(long, default_value_t = 5, value_parser = value_parser!(u16).range(1..))]
+    pub repeats: u16,
+    // forkd's. Every sandbox has a network of its own.
+    #[arg(long, hide = true, num_args = 0..=1, default_missing_value = "true")]
+    per_child_netns: Option<bool>,
 }
 
 #[derive(Args)]

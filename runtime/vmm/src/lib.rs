@@ -23,8 +23,10 @@ pub mod spawner;
 mod twin;
 mod vcpu;
 mod wire;
+pub mod working_set;
 
 pub use error::VmmError;
+pub use machine::with_working_set;
 
 /// The most vCPUs that a guest can have.
 pub const MAX_VCPUS: u8 = 8;

@@ -81,7 +81,7 @@ fn start(host: Host, control: &UnixStream) -> Result<(Monitor, Started)> {
     };
     let governor = Governor::new(start.limits, statm)?;
     let (machine, started) = match start.origin {
-        Origin::Restore(saved) => Machine::restore(parts, &saved),
+        Origin::Restore { saved, watched } => Machine::restore(parts, &saved, &watched),
         Origin::Boot { kernel, initramfs, cmdline, vcpus } => {
             let (kernel, initramfs) =
                 (fds.take(kernel).doing(TAKE)?, fds.take(initramfs).doing(TAKE)?);

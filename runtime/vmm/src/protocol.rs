@@ -9,6 +9,7 @@ use offshoot_store::Extent;
 use serde::{Deserialize, Serialize};
 
 use crate::wire::{SentView, Slot};
+use crate::working_set::Pages;
 
 pub const VERSION: u32 = 1;
 
@@ -52,8 +53,17 @@ pub struct Freeze {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Origin {
-    Boot { kernel: Slot, initramfs: Slot, cmdline: String, vcpus: u8 },
-    Restore(#[serde(with = "serde_bytes")] Vec<u8>),
+    Boot {
+        kernel: Slot,
+        initramfs: Slot,
+        cmdline: String,
+        vcpus: u8,
+    },
+    Restore {
+        #[serde(with = "serde_bytes")]
+        saved: Vec<u8>,
+        watched: Pages,
+    },
 }
 
 /// What a running VMM can be asked.
@@ -87,6 +97,8 @@ pub struct Started {
     pub tsc_khz: u32,
     /// Whether the guest was saved from a VMM that had had a TAP.
     pub was_linked: bool,
+    /// In the VMM's process.
+    pub ram_address: u64,
 }
 
 /// What a running VMM reports.

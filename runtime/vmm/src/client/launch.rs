@@ -17,11 +17,21 @@ use crate::error::{Context, Result, VmmError};
 use crate::protocol::{self, Hello, Limits, Start, Started};
 use crate::spawner::LASTING;
 use crate::wire::Attached;
+use crate::working_set::Pages;
 
 /// How a guest starts.
 pub enum Origin<'a> {
-    Boot { kernel: File, initramfs: File, cmdline: String, vcpus: u8 },
-    Restore(&'a [u8]),
+    Boot {
+        kernel: File,
+        initramfs: File,
+        cmdline: String,
+        vcpus: u8,
+    },
+    /// [`Vmm::touched`] will be exact for the `watched` pages.
+    Restore {
+        saved: &'a [u8],
+        watched: Pages,
+    },
 }
 
 /// What a guest starts with.
@@ -61,7 +71,9 @@ impl Spawner {
 
         let mut fds = Attached::default();
         let origin = match launch.origin {
-            Origin::Restore(saved) => protocol::Origin::Restore(saved.to_vec()),
+            Origin::Restore { saved, watched } => {
+                protocol::Origin::Restore { saved: saved.to_vec(), watched }
+            }
             Origin::Boot { kernel, initramfs, cmdline, vcpus } => {
                 let (kernel, initramfs) = (fds.add(kernel), fds.add(initramfs));
                 protocol::Origin::Boot { kernel, initramfs, cmdline, vcpus }

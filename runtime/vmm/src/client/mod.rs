@@ -1,6 +1,7 @@
 //! The owner's end: starting VMM processes, and talking to them from tokio.
 
 mod launch;
+mod pagemap;
 mod twin;
 
 use std::fs::File;
@@ -22,8 +23,9 @@ pub use self::launch::{Launch, Origin, Spawner};
 pub use self::twin::Twin;
 use crate::console;
 use crate::error::{Context, Result, VmmError};
-use crate::protocol::{Event, Freeze, Greeting, Request, VERSION};
+use crate::protocol::{Event, Freeze, Greeting, Request, Started, VERSION};
 use crate::wire::{self, Attached, HEADER_LEN, Received};
+use crate::working_set::WorkingSet;
 
 const GREETING_LIMIT: Duration = Duration::from_secs(30);
 const ENDED: &str = "the VMM process ended unexpectedly";
@@ -92,6 +94,14 @@ impl Vmm {
 
     pub fn pid(&self) -> u32 {
         self.pid
+    }
+
+    /// What its guest, which has this many pages, has touched so far, and some pages next to those.
+    pub async fn touched(&self, started: Started, pages: u64) -> Result<WorkingSet> {
+        let pid = self.pid;
+        let listed =
+            tokio::task::spawn_blocking(move || pagemap::read(pid, started.ram_address, pages));
+        listed.await.doing("list a guest's pages")?.doing("list a guest's pages")
     }
 
     pub fn console(&self) -> Console {

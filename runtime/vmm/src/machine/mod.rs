@@ -3,6 +3,7 @@
 mod acpi;
 mod boot;
 pub mod layout;
+mod prefault;
 mod ram;
 mod state;
 
@@ -18,7 +19,7 @@ use vmm_sys_util::eventfd::EventFd;
 pub use self::boot::Boot;
 pub use self::ram::Ram;
 use self::state::ChipsState;
-pub use self::state::MachineState;
+pub use self::state::{MachineState, with_working_set};
 use crate::MAX_VCPUS;
 use crate::devices::Devices;
 use crate::error::{Context, Result, VmmError};
@@ -26,6 +27,7 @@ use crate::host::Host;
 use crate::protocol::Started;
 use crate::vcpu::cpuid::{self, Leaves};
 use crate::vcpu::{CpusState, Vcpus, clock};
+use crate::working_set::{Pages, WorkingSet};
 
 /// What every machine is made from.
 pub struct Parts {
@@ -43,6 +45,8 @@ pub struct Machine {
     devices: Arc<Devices>,
     vcpus: Vcpus,
     cpuids: Vec<Leaves>,
+    /// Its BRANCHes inherit this.
+    working_set: WorkingSet,
 }
 
 /// A machine whose vCPUs have not run yet.
@@ -70,12 +74,12 @@ impl Assembled {
         Ok(Self { vcpus: vcpus.collect::<Result<_>>()?, host, vm, ram, devices })
     }
 
-    fn run(self, cpuids: Vec<Leaves>) -> Result<(Machine, Started)> {
+    fn run(self, cpuids: Vec<Leaves>, working_set: WorkingSet) -> Result<(Machine, Started)> {
         let Self { host, vm, ram, devices, vcpus } = self;
-        let started = clock::read(&vcpus[0])?;
+        let started = Started { ram_address: ram.address(), ..clock::read(&vcpus[0])? };
         let devices = Arc::new(devices);
         let vcpus = Vcpus::start(vcpus, &devices)?;
-        Ok((Machine { host, vm, ram, devices, vcpus, cpuids }, started))
+        Ok((Machine { host, vm, ram, devices, vcpus, cpuids, working_set }, started))
     }
 }
 
@@ -90,18 +94,24 @@ impl Machine {
             crate::vcpu::msr::set_up_for_boot(vcpu)?;
         }
         boot.load(&machine.ram, &machine.vcpus[0])?;
-        machine.run(cpuids)
+        machine.run(cpuids, WorkingSet::default())
     }
 
-    pub fn restore(parts: Parts, saved: &[u8]) -> Result<(Self, Started)> {
+    /// It will be seen exactly which of the `watched` pages the guest touches.
+    pub fn restore(parts: Parts, saved: &[u8], watched: &Pages) -> Result<(Self, Started)> {
         let state = MachineState::decode(saved)?;
+        let working_set = state.working_set.bounded(parts.ram.pages());
+        // Before there is a VM, which would have to be told of each page.
+        prefault::copy(&parts.ram, &working_set.written);
+        prefault::isolate(&parts.ram, watched);
         let machine = Assembled::new(parts, state.cpus.count())?;
         state.cpus.restore(&machine.host, &machine.vcpus)?;
         state.chips.restore(&machine.vm)?;
+        prefault::map(&machine.ram, &machine.vcpus[0], &working_set.touched);
         // Last, because a device may raise an interrupt.
         let was_linked = state.devices.was_linked;
         machine.devices.restore(state.devices)?;
-        let (machine, started) = machine.run(state.cpus.cpuids())?;
+        let (machine, started) = machine.run(state.cpus.cpuids(), working_set)?;
         Ok((machine, Started { was_linked, ..started }))
     }
 
@@ -116,6 +126,7 @@ impl Machine {
             cpus: CpusState::save(&self.host, paused.vcpus(), &self.cpuids)?,
             chips: ChipsState::save(&self.vm)?,
             devices: self.devices.save()?,
+            working_set: self.working_set.clone(),
         };
         in_pause(&self.ram)?;
         let pause = asked.elapsed();

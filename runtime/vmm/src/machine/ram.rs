@@ -1,6 +1,7 @@
 //! A guest's RAM: one private, copy-on-write mapping of a view.
 
 use std::ffi::c_void;
+use std::ops::Range;
 
 use kvm_bindings::kvm_userspace_memory_region;
 use kvm_ioctls::VmFd;
@@ -56,6 +57,24 @@ impl Ram {
         let regions = regions.collect::<Result<_>>()?;
         ram.guest = GuestMemoryMmap::from_regions(regions).doing("describe RAM")?;
         Ok(ram)
+    }
+
+    pub fn pages(&self) -> u64 {
+        self.len / PAGE
+    }
+
+    pub fn address(&self) -> u64 {
+        self.base as u64
+    }
+
+    /// Only for advice that changes no contents.
+    pub(super) fn advise(&self, pages: &Range<u64>, advice: Advice) -> rustix::io::Result<()> {
+        if pages.start > pages.end || pages.end > self.pages() {
+            return Err(rustix::io::Errno::RANGE);
+        }
+        let len = ((pages.end - pages.start) * PAGE) as usize;
+        // SAFETY: the range lies inside the mapping, and keeps its contents.
+        unsafe { madvise(self.at(pages.start * PAGE).cast(), len, advice) }
     }
 
     fn at(&self, offset: u64) -> *mut u8 {

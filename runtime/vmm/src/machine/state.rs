@@ -12,14 +12,22 @@ use serde::{Deserialize, Serialize};
 use crate::devices::DevicesState;
 use crate::error::{Context, Result, VmmError};
 use crate::vcpu::CpusState;
+use crate::working_set::WorkingSet;
 
-const VERSION: u8 = 1;
+/// Version 1 ends before the working set.
+const VERSION: u8 = 2;
 
 #[derive(Serialize, Deserialize)]
 pub struct MachineState {
     pub cpus: CpusState,
     pub chips: ChipsState,
     pub devices: DevicesState,
+    pub working_set: WorkingSet,
+}
+
+/// A saved machine, with this working set for its children and theirs.
+pub fn with_working_set(saved: &[u8], working_set: WorkingSet) -> Result<Vec<u8>> {
+    MachineState { working_set, ..MachineState::decode(saved)? }.encode()
 }
 
 impl MachineState {
@@ -31,6 +39,11 @@ impl MachineState {
         match bytes.split_first() {
             Some((&VERSION, body)) => {
                 postcard::from_bytes(body).doing("decode the machine's state")
+            }
+            Some((1, body)) => {
+                let (cpus, chips, devices) =
+                    postcard::from_bytes(body).doing("decode the machine's state")?;
+                Ok(Self { cpus, chips, devices, working_set: WorkingSet::default() })
             }
             Some((version, _)) => Err(VmmError::Incompatible(format!(
                 "the machine's state has version {version}, and this release reads {VERSION}"
@@ -74,7 +87,16 @@ mod tests {
 
     #[test]
     fn a_state_of_version_1_is_read_in_full() {
-        assert!(MachineState::decode(VERSION_1).unwrap().encode().unwrap() == VERSION_1);
+        let again = MachineState::decode(VERSION_1).unwrap().encode().unwrap();
+        assert!(again == [&[VERSION], &VERSION_1[1..], &[0, 0]].concat());
+    }
+
+    #[test]
+    fn a_working_set_follows_the_rest_of_a_state() {
+        let set = WorkingSet { touched: vec![1..3, 7..8], written: vec![2..3, 7..8] };
+        let saved = with_working_set(VERSION_1, set.clone()).unwrap();
+        assert!(saved == [&[2], &VERSION_1[1..], &[2, 1, 3, 7, 8, 2, 2, 3, 7, 8]].concat());
+        assert_eq!(MachineState::decode(&saved).unwrap().working_set, set);
     }
 
     #[test]

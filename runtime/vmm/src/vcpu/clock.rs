@@ -82,6 +82,7 @@ pub fn read(vcpu: &VcpuFd) -> Result<Started> {
     let tsc = msr::read_one(vcpu, msr::TSC)?;
     Ok(Started {
         was_linked: false,
+        ram_address: 0,
         since_epoch: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
         tsc,
         tsc_khz,

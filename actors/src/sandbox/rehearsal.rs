@@ -1,0 +1,71 @@
+//! Finding a new snapshot's working set, by watching two children do what every child does first.
+//!
+//! They are never given a link or a mount, so nothing that they do reaches beyond them.
+
+use std::sync::Arc;
+
+use offshoot_agent::protocol::{Eval, Exec, Reply, Request};
+use offshoot_store::Contents;
+use offshoot_vmm::client::{Launch, Origin};
+use offshoot_vmm::protocol::Limits;
+use offshoot_vmm::working_set::{Pages, WorkingSet};
+
+use super::channel::{CallError, Channel, OUTPUT_LIMIT};
+use super::start::{Plan, RESTORE_LIMIT, draft};
+use super::{Bequest, Command};
+use crate::Error;
+use crate::error::{Result, lift};
+use crate::mail::blocking;
+use crate::root::Services;
+use crate::snapshot::{Lease, lease};
+
+/// The same contents, with their working set.
+pub async fn rehearse(
+    services: &Arc<Services>,
+    plan: &Plan,
+    contents: Contents,
+    vcpus: u8,
+) -> Result<Contents> {
+    let lease = blocking(move || lease::of(contents, vcpus, Bequest::default())).await?;
+    // The first shows roughly where to look.
+    let rough = watch(services, plan, &lease, Pages::new()).await?;
+    let exact = watch(services, plan, &lease, rough.touched.clone()).await?;
+    let machine =
+        offshoot_vmm::with_working_set(&lease.contents.machine, exact.shared_with(&rough));
+    Ok(Contents { machine: machine.map_err(lift)?.into(), ..lease.contents.clone() })
+}
+
+async fn watch(
+    services: &Arc<Services>,
+    plan: &Plan,
+    lease: &Lease,
+    watched: Pages,
+) -> Result<WorkingSet> {
+    let (_draft, private_disk) = draft(services).await?;
+    let launch = Launch {
+        origin: Origin::Restore { saved: &lease.contents.machine, watched },
+        memory: &lease.memory,
+        disk: &lease.disk,
+        private_disk,
+        listener: None,
+        limits: Limits::default(),
+    };
+    let (vmm, _events, started) = services.spawner.launch(launch).await.map_err(lift)?;
+    let mut channel = Channel::open(&vmm)?;
+    let failed = |error: CallError| Error::Guest(error.to_string());
+    channel
+        .carry_out(&plan.refresh(started, "offshoot")?, RESTORE_LIMIT)
+        .await
+        .map_err(Error::Guest)?;
+    let eval = Eval { code: "[0.5]".into(), timeout: RESTORE_LIMIT, output_limit: OUTPUT_LIMIT };
+    let answer = channel.call(&Request::Eval(eval), RESTORE_LIMIT).await.map_err(failed)?;
+    // Without an interpreter, a child's first call is a command.
+    if let Reply::Refused(_) = answer.reply {
+        let exec: Exec =
+            Command::new(["sh", "-c", "true"]).into_request(RESTORE_LIMIT, OUTPUT_LIMIT)?;
+        channel.call(&Request::Exec(exec), RESTORE_LIMIT).await.map_err(failed)?;
+    }
+    let touched = vmm.touched(started, lease.memory.map.pages()).await;
+    vmm.kill().await;
+    touched.map_err(lift)
+}
