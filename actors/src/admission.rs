@@ -1,5 +1,7 @@
 //! Whether the host has room for more sandboxes.
 
+use std::io::Read;
+
 use rustix::process::{Resource, getrlimit};
 
 use crate::Error;
@@ -29,7 +31,10 @@ pub fn admit(count: usize, running: usize, most: usize) -> Result<()> {
 }
 
 fn available_mib() -> Option<u64> {
-    let text = std::fs::read_to_string("/proc/meminfo").ok()?;
+    // It is the third line.
+    let mut start = [0; 256];
+    let len = std::fs::File::open("/proc/meminfo").ok()?.read(&mut start).ok()?;
+    let text = std::str::from_utf8(&start[..len]).ok()?;
     let kib = text.split_once("MemAvailable:")?.1.split_whitespace().next()?;
     kib.parse::<u64>().ok().map(|kib| kib >> 10)
 }

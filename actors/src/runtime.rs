@@ -177,7 +177,7 @@ async fn open(config: &Config) -> Result<Seed> {
     .await?;
     ledger.keep_all(false);
     drop(unused);
-    let spawner = Arc::new(Spawner::new(offshoot_payload::SPAWNER, lasting));
+    let spawner = Spawner::new(offshoot_payload::SPAWNER, lasting);
     let services = Services {
         store,
         spawner,

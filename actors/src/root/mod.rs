@@ -28,7 +28,7 @@ const MAX_BATCH: usize = 1000;
 /// What all actors of a runtime use.
 pub struct Services {
     pub store: Store,
-    pub spawner: Arc<Spawner>,
+    pub spawner: Spawner,
     pub ledger: Arc<Ledger>,
     /// Whether new sandboxes outlast the process.
     pub lasting: bool,

@@ -54,7 +54,7 @@ pub async fn boot(
         listener: None,
         limits: Limits::default(),
     };
-    let launched = services.spawner.launch(launch).await;
+    let launched = async { services.spawner.fork().await?.launch(launch).await }.await;
     let (vmm, mut events, started) = launched.map_err(|error| Error::Build(error.to_string()))?;
 
     let booted = match tokio::time::timeout(BOOT_LIMIT, events.next()).await {

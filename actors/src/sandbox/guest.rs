@@ -5,7 +5,7 @@
 
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use offshoot_net::Gate;
 use offshoot_store::{Contents, Stack};
@@ -31,6 +31,10 @@ use crate::root::{Nursery, Root, RootMsg};
 use crate::snapshot::Reservation;
 use crate::{Error, SpawnOptions};
 
+/// A guest that has had no call for this long gives back the memory that it can. Its next call then
+/// takes those page faults again.
+const REST: Duration = Duration::from_secs(15);
+
 /// What a running guest is told.
 pub enum GuestMsg {
     /// A connection whose call ended cleanly, for the next caller.
@@ -42,6 +46,7 @@ pub enum GuestMsg {
     /// From the guest's own tasks.
     Vmm(Event),
     PauseOverdue,
+    Rested,
     Merged(Merges),
     Linked(Result<OwnedFd, String>),
     LinkEnded,
@@ -99,6 +104,7 @@ pub struct Guest {
     mounts: Mounts,
     /// Holds the link, from the guest's first frame on.
     link: Option<OwnedTask>,
+    rest: Option<OwnedTask>,
     _events: OwnedTask,
 }
 
@@ -115,7 +121,17 @@ impl Guest {
                 }
             }
         });
-        Self { address, vmm, socket, idle: channel, lineage, mounts, link: None, _events }
+        Self {
+            address,
+            vmm,
+            socket,
+            idle: channel,
+            lineage,
+            mounts,
+            link: None,
+            rest: None,
+            _events,
+        }
     }
 
     pub fn describe(&self) -> Option<GuestEntry> {
@@ -130,7 +146,17 @@ impl Guest {
         self.lineage.disk().clone()
     }
 
+    /// Counts its rest from now.
+    pub fn wake(&mut self) {
+        let myself = self.address.clone();
+        self.rest = Some(OwnedTask::spawn(async move {
+            tokio::time::sleep(REST).await;
+            myself.tell(GuestMsg::Rested);
+        }));
+    }
+
     pub fn lend(&mut self) -> Result<(Channel, GuestRef)> {
+        self.wake();
         Ok((self.idle.take().map_or_else(|| Channel::open(&self.vmm), Ok)?, self.address.clone()))
     }
 
@@ -144,6 +170,7 @@ impl Guest {
         match message {
             GuestMsg::Return(channel) => drop(self.idle.get_or_insert(channel)),
             GuestMsg::PauseOverdue => lineage.overdue(),
+            GuestMsg::Rested => vmm.trim(),
             GuestMsg::Vmm(Event::Captured(captured)) => {
                 lineage.captured(&Source { address, vmm, socket, mounts, setting }, captured);
             }

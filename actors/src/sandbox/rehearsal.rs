@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use offshoot_agent::protocol::{Eval, Exec, Reply, Request};
+use offshoot_agent::protocol::{Eval, Reply, Request};
 use offshoot_store::Contents;
 use offshoot_vmm::client::{Launch, Origin};
 use offshoot_vmm::protocol::Limits;
@@ -50,7 +50,8 @@ async fn watch(
         listener: None,
         limits: Limits::default(),
     };
-    let (vmm, _events, started) = services.spawner.launch(launch).await.map_err(lift)?;
+    let forked = services.spawner.fork().await.map_err(lift)?;
+    let (vmm, _events, started) = forked.launch(launch).await.map_err(lift)?;
     let mut channel = Channel::open(&vmm)?;
     let failed = |error: CallError| Error::Guest(error.to_string());
     channel
@@ -61,8 +62,7 @@ async fn watch(
     let answer = channel.call(&Request::Eval(eval), RESTORE_LIMIT).await.map_err(failed)?;
     // Without an interpreter, a child's first call is a command.
     if let Reply::Refused(_) = answer.reply {
-        let exec: Exec =
-            Command::new(["sh", "-c", "true"]).into_request(RESTORE_LIMIT, OUTPUT_LIMIT)?;
+        let exec = Command::new(["sh", "-c", "true"]).into_request(RESTORE_LIMIT, OUTPUT_LIMIT)?;
         channel.call(&Request::Exec(exec), RESTORE_LIMIT).await.map_err(failed)?;
     }
     let touched = vmm.touched(started, lease.memory.map.pages()).await;

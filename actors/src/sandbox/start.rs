@@ -114,7 +114,7 @@ async fn restore(
     id: &SandboxId,
 ) -> Result<Ready> {
     let _turn = plan.turns.acquire().await;
-    let maker = Arc::clone(services);
+    let (forked, maker) = (services.spawner.fork().await.map_err(lift)?, Arc::clone(services));
     let ((private_disk, file), socket) = blocking(move || {
         Ok((
             maker.store.draft().map_err(lift)?,
@@ -133,7 +133,7 @@ async fn restore(
         listener,
         limits,
     };
-    let launched = tokio::time::timeout(RESTORE_LIMIT, services.spawner.launch(launch)).await;
+    let launched = tokio::time::timeout(RESTORE_LIMIT, forked.launch(launch)).await;
     let launched = launched.map_err(|_| Error::Guest("a VMM did not start in time".into()))?;
     let (vmm, events, started) = launched.map_err(lift)?;
 

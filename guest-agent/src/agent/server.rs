@@ -70,6 +70,8 @@ impl Server {
                 Request::Ping => Ok(Reply::Pong(interpreter::describe())),
                 Request::Warm(warm) => environment::adopt(&warm)
                     .and_then(|()| warm.interpreter.map_or(Ok(()), interpreter::warm))
+                    // Otherwise every child would wake up to write the same pages.
+                    .map(|()| rustix::fs::sync())
                     .map(done),
                 Request::Refresh(request) => refresh::run(&request, &self.random).map(done),
                 Request::Exec(request) => exec::run(&request, &mut caller),

@@ -10,6 +10,8 @@ use crate::contender::firecracker::FIRECRACKER;
 use crate::contender::{Children, Contender, in_parallel};
 use crate::report::{Report, Take, in_turns, millis};
 
+/// Longer than Offshoot waits before it trims a child.
+const REST: Duration = Duration::from_secs(17);
 const IDLE: Duration = Duration::from_secs(5);
 
 impl Linux<'_> {
@@ -39,24 +41,34 @@ impl Linux<'_> {
         let take = |contender: &dyn Contender| {
             let before = footprint::memory_in_use()?;
             let (took, children) = self.answered(contender, count)?;
+            let each = || {
+                anyhow::Ok(
+                    (footprint::memory_in_use()? - before) / f64::from(1 << 20) / count as f64,
+                )
+            };
+            let at_once = each()?;
+            std::thread::sleep(REST);
             let pids: Vec<_> = children.0.iter().filter_map(|child| child.pid()).collect();
             let (idle, cpu) = timed(|| {
                 let before = footprint::cpu_time(&pids)?;
                 std::thread::sleep(IDLE);
                 Ok(footprint::cpu_time(&pids)?.saturating_sub(before))
             })?;
-            let mib = (footprint::memory_in_use()? - before) / f64::from(1 << 20);
-            Ok([took, mib / count as f64, millis(cpu) / idle * 1e3 / count as f64])
+            let at_rest = each()?;
+            in_parallel(self.options.threads.into(), children.0.iter(), |child| {
+                ask_numpy(&**child)
+            })?;
+            Ok([took, at_once, at_rest, millis(cpu) / idle * 1e3 / count as f64])
         };
-        let [times, mut memory, mut idle] =
-            in_turns(self.options.rounds(1), of_each(self.all(), &take))?;
+        let [times, local @ ..] = in_turns(self.options.rounds(1), of_each(self.all(), &take))?;
         // Another server may be on another host.
-        memory.truncate(self.local().len());
-        idle.truncate(self.local().len());
+        let [at_once, at_rest, idle] =
+            local.map(|series| Vec::from_iter(series.into_iter().take(self.local().len())));
         let name = format!("{count} children, to a numpy answer");
         report.compare(name, "ms", times).at_most(0.5, FIRECRACKER);
+        report.compare("Host memory per child, just after its answer", "MiB", at_once);
         report
-            .compare("Host memory per child, after its answer", "MiB", memory)
+            .compare("Host memory per child, at rest after it", "MiB", at_rest)
             .at_most(0.75, FIRECRACKER);
         report.compare("CPU of an idle child", "ms/s", idle);
         Ok(())

@@ -138,6 +138,27 @@ pub fn write_changes(
     writer.finish()
 }
 
+/// Those pages of `candidates` in which `memory` is the same as `view`.
+pub fn unchanged(
+    memory: &[u8],
+    candidates: &[Range<u64>],
+    view: &View,
+) -> io::Result<Vec<Range<u64>>> {
+    let mut found = Vec::new();
+    for pages in candidates {
+        view.for_each_chunk(pages.clone(), |first, old| {
+            let new = &memory[first as usize * PAGE_LEN..][..old.len()];
+            let groups = group(old.len() / PAGE_LEN, |index| page(old, index) == page(new, index));
+            let same = groups.into_iter().filter(|(same, _)| *same);
+            found.extend(
+                same.map(|(_, pages)| first + pages.start as u64..first + pages.end as u64),
+            );
+            Ok(())
+        })?;
+    }
+    Ok(found)
+}
+
 /// Copies a disk image to `file` as a bottom layer. Gives its extents and the image's page count.
 pub fn import(file: &File, image: &File) -> io::Result<(Vec<Extent>, u64)> {
     let len = image.metadata()?.len();

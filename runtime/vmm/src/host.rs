@@ -1,6 +1,6 @@
 //! What this host's KVM offers. Nothing about the CPU is assumed: it is all asked.
 
-use kvm_bindings::{CpuId, KVM_MAX_CPUID_ENTRIES};
+use kvm_bindings::{CpuId, KVM_CAP_PRE_FAULT_MEMORY, KVM_MAX_CPUID_ENTRIES};
 use kvm_ioctls::{Cap, Kvm};
 
 use crate::error::{Context, Result, VmmError};
@@ -26,6 +26,7 @@ pub struct Host {
     /// The size of the XSAVE area in bytes, or 0 if KVM has only the fixed 4 KiB one.
     pub xsave_size: usize,
     pub scales_tsc: bool,
+    pub prefaults: bool,
 }
 
 impl Host {
@@ -40,6 +41,7 @@ impl Host {
             msrs: msr::to_save(kvm.get_msr_index_list().doing("list MSRs")?.as_slice()),
             xsave_size: kvm.check_extension_int(Cap::Xsave2).max(0) as usize,
             scales_tsc: kvm.check_extension(Cap::TscControl),
+            prefaults: kvm.check_extension_raw(KVM_CAP_PRE_FAULT_MEMORY.into()) > 0,
             kvm,
         })
     }

@@ -16,8 +16,10 @@ const PERIOD: Duration = Duration::from_millis(50);
 
 pub struct Governor {
     limits: Limits,
-    /// With the process's `statm`. An unlimited guest is never woken.
-    watch: Option<(TimerFd, File)>,
+    /// An unlimited guest is never woken.
+    timer: Option<TimerFd>,
+    /// The process's, if its memory is limited.
+    statm: Option<File>,
     /// When the CPU time was last read, and what it was.
     last: (Instant, Duration),
     /// The CPU time that the guest has had beyond its share.
@@ -38,14 +40,15 @@ fn within(what: &str, bytes: u64, limit_mib: u64) -> Result<()> {
 }
 
 impl Governor {
-    pub fn new(limits: Limits, statm: File) -> Result<Self> {
-        let watch = limits.memory_mib.or(limits.cpu_percent.map(u64::from)).map(|_| {
+    pub fn new(limits: Limits, statm: Option<File>) -> Result<Self> {
+        let timer = limits.memory_mib.or(limits.cpu_percent.map(u64::from)).map(|_| {
             let mut timer = TimerFd::new()?;
-            timer.reset(PERIOD, Some(PERIOD)).map(|()| (timer, statm))
+            timer.reset(PERIOD, Some(PERIOD)).map(|()| timer)
         });
         Ok(Self {
             limits,
-            watch: watch.transpose().doing("set a timer")?,
+            timer: timer.transpose().doing("set a timer")?,
+            statm,
             last: cpu_time(),
             debt: Duration::ZERO,
         })
@@ -53,11 +56,11 @@ impl Governor {
 
     /// Readable when [`Self::tick`] is due.
     pub fn timer(&self) -> Option<&TimerFd> {
-        self.watch.as_ref().map(|(timer, _)| timer)
+        self.timer.as_ref()
     }
 
     pub fn tick(&mut self, machine: &Machine) -> Result<()> {
-        let Some((timer, statm)) = &mut self.watch else { return Ok(()) };
+        let Some(timer) = &mut self.timer else { return Ok(()) };
         timer.wait().doing("read a timer")?;
         if let Some(percent) = self.limits.cpu_percent {
             let (now, share) = (cpu_time(), f64::from(percent) / 100.0);
@@ -65,12 +68,11 @@ impl Governor {
             self.debt = (self.debt + now.1.saturating_sub(had))
                 .saturating_sub((now.0 - then).mul_f64(share));
             if !self.debt.is_zero() {
-                machine.rest_until(now.0 + self.debt.div_f64(share));
+                machine.rest_until(now.0 + self.debt.div_f64(share))?;
             }
         }
-        self.limits
-            .memory_mib
-            .map_or(Ok(()), |limit| within("memory", private_bytes(statm)?, limit))
+        let limited = self.limits.memory_mib.zip(self.statm.as_ref());
+        limited.map_or(Ok(()), |(limit, statm)| within("memory", private_bytes(statm)?, limit))
     }
 
     pub fn check_disk(&self, machine: &Machine) -> Result<()> {

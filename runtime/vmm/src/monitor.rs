@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use event_manager::{EventManager, EventOps, EventSet, Events, MutEventSubscriber, SubscriberOps};
 use offshoot_store::{Frozen, PrivateDisk};
-use rustix::process::{PidfdFlags, getpid, pidfd_open};
+
 use serde::Serialize;
 use vmm_sys_util::timerfd::TimerFd;
 
@@ -15,11 +15,11 @@ use crate::devices::virtio::Progress;
 use crate::devices::virtio::net::Net;
 use crate::error::{Context, Result};
 use crate::host::Host;
-use crate::jail;
+
 use crate::limits::Governor;
 use crate::machine::{Boot, Machine, Parts, Ram};
 use crate::owner::{Heard, Owner};
-use crate::protocol::{Captured, Event, Freeze, Hello, Origin, Request, Start, Started};
+use crate::protocol::{Captured, Event, Freeze, Origin, Request, Start, Started};
 use crate::twin::Job;
 use crate::wire::{self, Attached, Received};
 
@@ -34,8 +34,8 @@ const NET: u32 = 4;
 const TICK: u32 = 5;
 
 /// Runs one guest. The process ends with the guest, or with an owner that it is not to outlast.
-pub fn run(host: Result<Host>, control: UnixStream) -> ! {
-    match greet(&control).and_then(|()| start(host?, &control)) {
+pub fn run(host: &'static Host, control: UnixStream) -> ! {
+    match start(host, &control) {
         Ok((monitor, started)) => {
             if send(&control, &Ok::<_, String>(started)).is_ok() {
                 drop(control);
@@ -56,17 +56,10 @@ fn send(control: &UnixStream, message: &impl Serialize) -> io::Result<()> {
     wire::send(control, message, &Attached::default())
 }
 
-fn greet(control: &UnixStream) -> Result<()> {
-    let mut fds = Attached::default();
-    let pidfd = fds.add(pidfd_open(getpid(), PidfdFlags::empty()).doing("open a pidfd")?);
-    wire::send(control, &Hello { pid: std::process::id(), pidfd }, &fds).doing("greet the owner")
-}
-
-fn start(host: Host, control: &UnixStream) -> Result<(Monitor, Started)> {
+fn start(host: &'static Host, control: &UnixStream) -> Result<(Monitor, Started)> {
     const TAKE: &str = "take the guest's files";
-    let statm = File::open("/proc/self/statm").doing("open /proc/self/statm")?;
-    // Before the saved state, which may come from a stranger.
-    jail::enter_as_vmm()?;
+    // The owner makes the guest's files meanwhile.
+    let vm = host.kvm.create_vm();
     let (start, mut fds) = wire::receive::<Start>(control).doing("read the start request")?;
     let (disk, console) =
         (fds.view(start.disk).doing(TAKE)?, fds.take::<File>(start.console).doing(TAKE)?);
@@ -74,11 +67,13 @@ fn start(host: Host, control: &UnixStream) -> Result<(Monitor, Started)> {
     let successors = successors.transpose().map_err(|error: io::Error| error).doing(TAKE)?;
     let owner = Owner::new(control.try_clone().doing(TAKE)?, successors);
     let parts = Parts {
-        ram: Ram::map(&fds.view(start.memory).doing(TAKE)?)?,
+        ram: Ram::map(fds.view(start.memory).doing(TAKE)?)?,
         disk: PrivateDisk::new(disk, fds.take(start.private_disk).doing(TAKE)?),
         console,
         host,
+        vm: vm.doing("create the VM")?,
     };
+    let statm = start.statm.map(|statm| fds.take(statm)).transpose().doing(TAKE)?;
     let governor = Governor::new(start.limits, statm)?;
     let (machine, started) = match start.origin {
         Origin::Restore { saved, watched } => Machine::restore(parts, &saved, &watched),
@@ -185,6 +180,8 @@ impl Monitor {
                 self.serve_net(ops)?;
             }
             Request::Quit => exit(),
+            // The guest is none the worse if this fails.
+            Request::Trim => drop(self.machine.trim()),
             Request::Rebase(view) => {
                 let view = fds.view(view)?;
                 devices.block.with(|block| block.disk().rebase(view));
@@ -196,7 +193,8 @@ impl Monitor {
     /// Devices work only on this thread, and finish each request in one go. So none is half done
     /// here, and the disk is still as it was in the pause when it is frozen after the resume.
     fn capture(&self, job: &Job, next_disk: File) -> Result<Captured> {
-        let (machine, pause) = self.machine.capture(|ram| job.fork(ram).doing("fork the twin"))?;
+        let (machine, pause) =
+            self.machine.capture(|ram, trimmed| job.fork(ram, trimmed).doing("fork the twin"))?;
         let disk = match self.machine.devices().block.with(|block| block.disk().freeze(next_disk)) {
             Frozen::Layer(extents) => Some(extents),
             Frozen::Nothing => None,

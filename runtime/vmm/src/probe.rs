@@ -26,7 +26,7 @@ const RUNS: usize = 3;
 /// Succeeds if privileged guest code runs at the speed of a CPU.
 pub fn check() -> Result<()> {
     let host = Host::open()?;
-    let ram = Ram::map(&View::zeros(1))?;
+    let ram = Ram::map(View::zeros(1))?;
     let vm = host.kvm.create_vm().doing("create a VM")?;
     ram.register(&vm)?;
     ram.guest().write_slice(&COUNT_DOWN, GuestAddress(0)).doing("load the probe")?;

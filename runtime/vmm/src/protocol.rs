@@ -24,6 +24,8 @@ pub(crate) struct Start {
     /// With this socket, the VMM outlasts its owner and waits there for the next.
     pub listener: Option<Slot>,
     pub limits: Limits,
+    /// The VMM's own `statm`, if its memory is limited.
+    pub statm: Option<Slot>,
 }
 
 /// A guest that passes its memory or its disk is stopped, and one that passes its CPU is slowed.
@@ -80,14 +82,12 @@ pub(crate) enum Request {
     Plug(Option<Slot>),
     /// For a VMM whose pid is not known.
     Quit,
+    /// Give back the prefaulted pages that are still the same as the snapshot's.
+    Trim,
 }
 
-/// A VMM's first message. It comes with a pidfd.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Hello {
-    pub pid: u32,
-    pub pidfd: Slot,
-}
+/// The spawner's answer on a new control socket: the VMM's pid, or why there is none.
+pub(crate) type Hello = Result<u32, String>;
 
 /// The answer to [`Start`]: the host's date and the guest's counter at one instant.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]

@@ -1,18 +1,22 @@
 //! The process that VMMs are forked from.
 //!
-//! It is small and has one thread, so a fork is quick and safe, and it has already asked KVM all
-//! that does not depend on the guest. Its stdin is a socket: each message there is a control socket
-//! that wants a VMM.
+//! It is small, so a fork is quick. It has already asked KVM all that does not depend on the guest,
+//! and entered the jail, whose filter takes longer to compile than a VM to make. Its stdin is a socket:
+//! each message there is a control socket that wants a VMM.
 
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::os::unix::net::UnixStream;
+use std::sync::mpsc;
+use std::thread::{self, JoinHandle};
 
+use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{self, Resource, Rlimit, Signal};
 
 use crate::error::{Context, Result};
 use crate::host::Host;
-use crate::wire::{self, Slot};
+use crate::protocol::Hello;
+use crate::wire::{self, Attached, Slot};
 use crate::{jail, monitor, vcpu};
 
 /// With this argument, VMMs are left running at the end.
@@ -28,33 +32,63 @@ pub fn run() -> Result<()> {
     let requests = io::stdin().as_fd().try_clone_to_owned().doing("take the spawner's socket")?;
     let requests = UnixStream::from(requests);
     prepare().doing("set the spawner up")?;
-    // Without KVM the spawner still serves, so that each caller is told why.
-    let mut host = Host::open();
-    jail::prepare().doing("drop capabilities")?;
+    let lasting = std::env::args().any(|arg| arg == LASTING);
+    let ender = (!lasting).then(|| end_all_with(&requests)).transpose().doing("watch the owner")?;
+    // Stdout is /dev/null. A VMM must not write to the log.
+    rustix::stdio::dup2_stdin(io::stdout())
+        .and(rustix::stdio::dup2_stderr(io::stdout()))
+        .doing("let go of the log")?;
 
+    // Without KVM or a jail the spawner still serves, so that each caller is told why.
+    let mut host = enter_jail();
     while let Ok((slot, mut fds)) = wire::receive::<Slot>(&requests) {
         let Ok(control) = fds.take::<UnixStream>(slot) else { continue };
-        if host.is_err() {
-            host = Host::open();
-        }
-        // SAFETY: this process has one thread. If the call fails, the caller sees its socket close.
-        if unsafe { libc::fork() } == 0 {
-            drop(requests);
-            // Stdout is /dev/null. A VMM must not write to the log.
-            if rustix::stdio::dup2_stdin(io::stdout())
-                .and(rustix::stdio::dup2_stderr(io::stdout()))
-                .is_err()
-            {
-                std::process::exit(1);
-            }
-            let _ = rustix::thread::set_name(c"offshoot-vmm");
-            monitor::run(host, control);
-        }
+        host = host.or_else(|_| enter_jail());
+        let hello: Hello = match &host {
+            // SAFETY: the only other thread sleeps in `poll`, and holds no lock.
+            Ok(host) => match unsafe { libc::fork() } {
+                0 => {
+                    // SAFETY: the VMM never returns to the values that own these.
+                    unsafe {
+                        ender
+                            .iter()
+                            .map(|(_, fd)| *fd)
+                            .chain([requests.as_raw_fd()])
+                            .for_each(|fd| _ = libc::close(fd))
+                    };
+                    let _ = rustix::thread::set_name(c"offshoot-vmm");
+                    monitor::run(host, control)
+                }
+                -1 => Err(format!("cannot start a VMM: {}", io::Error::last_os_error())),
+                pid => Ok(pid as u32),
+            },
+            Err(error) => Err(error.to_string()),
+        };
+        let _ = wire::send(&control, &hello, &Attached::default());
     }
-    if std::env::args().any(|arg| arg == LASTING) {
-        return Ok(());
-    }
-    process::kill_current_process_group(Signal::KILL).doing("end the VMMs")
+    ender.into_iter().for_each(|(thread, _)| drop(thread.join()));
+    Ok(())
+}
+
+/// The host lives as long as any process.
+fn enter_jail() -> Result<&'static Host> {
+    let host = Host::open()?;
+    jail::enter()?;
+    Ok(Box::leak(Box::new(host)))
+}
+
+/// Starts a thread, which stays outside the jail, to end all VMMs when the socket closes.
+fn end_all_with(socket: &UnixStream) -> io::Result<(JoinHandle<()>, RawFd)> {
+    let (socket, (started, running)) = (socket.try_clone()?, mpsc::channel::<()>());
+    let fd = socket.as_raw_fd();
+    let thread = thread::Builder::new().spawn(move || {
+        drop(started);
+        let _ =
+            rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&socket, PollFlags::RDHUP)], None));
+        let _ = process::kill_current_process_group(Signal::KILL);
+    })?;
+    let _ = running.recv();
+    Ok((thread, fd))
 }
 
 fn prepare() -> io::Result<()> {
@@ -82,6 +116,9 @@ fn prepare() -> io::Result<()> {
     process::setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?;
     // A core dump would be a copy of a guest's secrets.
     process::setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) })?;
+    // An arena for each thread would cost a VMM 64 MiB of addresses, and their page tables.
+    // SAFETY: this only sets a number of the allocator's.
+    unsafe { libc::mallopt(libc::M_ARENA_MAX, 1) };
     // This fails if the score is higher already.
     let _ = std::fs::write("/proc/self/oom_score_adj", OOM_SCORE);
     vcpu::install_kick_handler()

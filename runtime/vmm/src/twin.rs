@@ -7,7 +7,6 @@
 
 use std::fs::File;
 use std::io;
-use std::ops::Range;
 use std::os::fd::{AsRawFd, RawFd};
 
 use std::os::unix::net::UnixStream;
@@ -19,6 +18,7 @@ use crate::jail;
 use crate::machine::Ram;
 use crate::protocol::Written;
 use crate::wire::{self, Attached};
+use crate::working_set::{self, Pages};
 
 pub struct Job {
     pub parent: View,
@@ -28,12 +28,12 @@ pub struct Job {
 
 impl Job {
     /// Starts the twin. Nothing may write to `ram` during the call.
-    pub fn fork(&self, ram: &Ram) -> io::Result<()> {
+    pub fn fork(&self, ram: &Ram, trimmed: &Pages) -> io::Result<()> {
         // SAFETY: the twin has only this thread. It takes no lock but the allocator's, which glibc
         // hands over in a sound state, and it leaves by `_exit`, dropping nothing of its source.
         match unsafe { libc::fork() } {
             0 => {
-                let result = self.write(ram).map_err(|error| error.to_string());
+                let result = self.write(ram, trimmed).map_err(|error| error.to_string());
                 let _ = wire::send(&self.report, &result, &Attached::default());
                 // SAFETY: ends the process.
                 unsafe { libc::_exit(0) }
@@ -43,7 +43,7 @@ impl Job {
         }
     }
 
-    fn write(&self, ram: &Ram) -> io::Result<Written> {
+    fn write(&self, ram: &Ram, trimmed: &Pages) -> io::Result<Written> {
         let started = Instant::now();
         let _ = rustix::thread::set_name(c"offshoot-twin");
         let layers = self.parent.files.iter().map(|file| file.as_raw_fd());
@@ -52,9 +52,11 @@ impl Job {
         let memory = unsafe { ram.as_bytes() };
         wire::send(&self.report, &(memory.as_ptr() as u64), &Attached::default())?;
         let jailed = jail::enter_as_twin().map_err(io::Error::other);
-        let (anonymous, _) = wire::receive::<Vec<Range<u64>>>(&self.report)?;
+        let (anonymous, _) = wire::receive::<Pages>(&self.report)?;
+        // A page that is shared again is as it was at the start, which need not be as in the parent.
+        let candidates = working_set::union(&anonymous, trimmed);
         let extents =
-            jailed.and_then(|()| write_changes(&self.layer, memory, &anonymous, &self.parent))?;
+            jailed.and_then(|()| write_changes(&self.layer, memory, &candidates, &self.parent))?;
         Ok(Written { extents, took: started.elapsed() })
     }
 }

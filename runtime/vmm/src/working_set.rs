@@ -58,11 +58,18 @@ fn intersection(ones: &Pages, others: &Pages) -> Pages {
     ones.iter().flat_map(overlaps).collect()
 }
 
-/// Adds a page that lies after all the others.
-#[cfg(feature = "client")]
-pub(crate) fn push(ranges: &mut Pages, pages: Range<u64>) {
+/// In order and without overlap, however the two are.
+pub(crate) fn union(ones: &Pages, others: &Pages) -> Pages {
+    let (mut all, mut joined) = ([&ones[..], others].concat(), Pages::new());
+    all.sort_by_key(|pages| pages.start);
+    all.into_iter().for_each(|pages| push(&mut joined, pages, 0));
+    joined
+}
+
+/// Adds pages that start after all the others do, and fills a gap of up to `gap` before them.
+pub(crate) fn push(ranges: &mut Pages, pages: Range<u64>, gap: u64) {
     match ranges.last_mut() {
-        Some(last) if last.end == pages.start => last.end = pages.end,
+        Some(last) if pages.start <= last.end + gap => last.end = last.end.max(pages.end),
         _ => ranges.push(pages),
     }
 }
@@ -76,6 +83,14 @@ mod tests {
         assert_eq!(
             intersection(&vec![0..4, 6..9, 20..21], &vec![1..2, 3..7, 9..20]),
             [1..2, 3..4, 6..7]
+        );
+    }
+
+    #[test]
+    fn a_union_is_in_order_and_has_each_page_once() {
+        assert_eq!(
+            union(&vec![0..4, 6..9, 20..21], &vec![30..31, 1..2, 3..7]),
+            [0..9, 20..21, 30..31]
         );
     }
 

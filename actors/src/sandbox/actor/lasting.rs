@@ -19,6 +19,9 @@ impl State {
             self.setting.options.ttl.and_then(|ttl| SystemTime::now().checked_add(ttl));
         self.write_entry().await?;
         self.watch_deadline();
+        if let Phase::Running(guest) = &mut self.phase {
+            guest.wake();
+        }
         self.setting.standing.send_modify(|now| now.claimed = true);
         self.setting.announce(Event::SandboxStarted { id, took: self.took });
         Ok(())

@@ -8,6 +8,8 @@ use std::sync::Arc;
 
 use offshoot_store::View;
 use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
+use tokio::net::UnixStream;
 use tokio::net::unix::OwnedWriteHalf;
 use tokio::process::{Child, Command};
 use tokio::sync::Mutex;
@@ -60,59 +62,19 @@ impl Spawner {
         Self { program, lasting, running: Mutex::new(None) }
     }
 
-    /// Starts a VMM, and returns when its guest runs.
-    pub async fn launch(self: &Arc<Self>, launch: Launch<'_>) -> Result<(Vmm, Events, Started)> {
+    /// Asks for a VMM process. It gets ready while the caller makes its files.
+    pub async fn fork(&self) -> Result<Forked> {
         let (control, theirs) = pair().doing("create a control socket")?;
-        let console = Arc::new(memory_file("offshoot-console", &[]).doing("create a console")?);
-        // In a task, so that a caller who gives up cannot leave half a message on the socket.
-        let spawner = Arc::clone(self);
-        let forked = tokio::spawn(async move { spawner.fork(theirs).await }).await;
-        forked.doing("reach the spawner")?.doing("reach the spawner")?;
-
-        let mut fds = Attached::default();
-        let origin = match launch.origin {
-            Origin::Restore { saved, watched } => {
-                protocol::Origin::Restore { saved: saved.to_vec(), watched }
-            }
-            Origin::Boot { kernel, initramfs, cmdline, vcpus } => {
-                let (kernel, initramfs) = (fds.add(kernel), fds.add(initramfs));
-                protocol::Origin::Boot { kernel, initramfs, cmdline, vcpus }
-            }
-        };
-        let start = Start {
-            origin,
-            memory: fds.view(launch.memory),
-            disk: fds.view(launch.disk),
-            private_disk: fds.add(launch.private_disk),
-            console: fds.share(Arc::clone(&console)),
-            listener: launch.listener.map(|listener| fds.add(listener)),
-            limits: launch.limits,
-        };
-        let (mut reader, mut writer) = control.into_split();
-        // A VMM that cannot start may hang up before it has read this. Its answer says why.
-        let sent = send(&mut writer, &start, fds).await;
-        if sent.as_ref().is_err_and(|error| error.kind() != io::ErrorKind::BrokenPipe) {
-            sent.doing("send the guest's files")?;
-        }
-
-        let ended = |_| VmmError::Stopped(ENDED.into());
-        let (hello, mut fds) = receive::<Hello>(&mut reader).await.map_err(ended)?;
-        let pidfd: OwnedFd = fds.take(hello.pidfd).doing("watch the VMM")?;
-        let vmm = Vmm::new(hello.pid, pidfd, writer, console)?;
-        let (started, _): (std::result::Result<_, String>, _) =
-            receive(&mut reader).await.map_err(ended)?;
-        Ok((vmm, Events(reader), started.map_err(VmmError::Stopped)?))
-    }
-
-    async fn fork(&self, control: OwnedFd) -> io::Result<()> {
         let mut running = self.running.lock().await;
         running.take_if(|(_, child)| !matches!(child.try_wait(), Ok(None)));
         let (socket, _) = match &mut *running {
             Some(running) => running,
-            None => running.insert(self.start()?),
+            None => running.insert(self.start().doing("start the spawner")?),
         };
+        // So short a message goes whole or not at all, even if the caller gives up.
         let mut fds = Attached::default();
-        send(socket, &fds.add(control), fds).await
+        send(socket, &fds.add(theirs), fds).await.doing("reach the spawner")?;
+        Ok(Forked(control))
     }
 
     fn start(&self) -> io::Result<(OwnedWriteHalf, Child)> {
@@ -135,6 +97,50 @@ impl Spawner {
             drop(socket);
             let _ = child.wait().await;
         }
+    }
+}
+
+/// A VMM process that has no guest yet. Dropping this ends it.
+pub struct Forked(UnixStream);
+
+impl Forked {
+    /// Returns when the guest runs.
+    pub async fn launch(self, launch: Launch<'_>) -> Result<(Vmm, Events, Started)> {
+        let console = Arc::new(memory_file("offshoot-console", &[]).doing("create a console")?);
+        let (mut reader, mut writer) = self.0.into_split();
+        let ended = |_| VmmError::Stopped(ENDED.into());
+        let pid =
+            receive::<Hello>(&mut reader).await.map_err(ended)?.0.map_err(VmmError::Stopped)?;
+        let process = Pid::from_raw(pid as i32).ok_or("it has no pid").doing("watch the VMM")?;
+        let pidfd = pidfd_open(process, PidfdFlags::empty()).doing("watch the VMM")?;
+        let statm = launch.limits.memory_mib.map(|_| File::open(format!("/proc/{pid}/statm")));
+
+        let mut fds = Attached::default();
+        let origin = match launch.origin {
+            Origin::Restore { saved, watched } => {
+                protocol::Origin::Restore { saved: saved.to_vec(), watched }
+            }
+            Origin::Boot { kernel, initramfs, cmdline, vcpus } => {
+                let (kernel, initramfs) = (fds.add(kernel), fds.add(initramfs));
+                protocol::Origin::Boot { kernel, initramfs, cmdline, vcpus }
+            }
+        };
+        let start = Start {
+            origin,
+            memory: fds.view(launch.memory),
+            disk: fds.view(launch.disk),
+            private_disk: fds.add(launch.private_disk),
+            console: fds.share(Arc::clone(&console)),
+            listener: launch.listener.map(|listener| fds.add(listener)),
+            limits: launch.limits,
+            statm: statm.transpose().doing("watch the VMM's memory")?.map(|statm| fds.add(statm)),
+        };
+        // That its socket is still open shows that the pid was still its own.
+        send(&mut writer, &start, fds).await.doing("send the VMM its guest")?;
+        let vmm = Vmm::new(pid, pidfd, writer, console)?;
+        let (started, _): (std::result::Result<_, String>, _) =
+            receive(&mut reader).await.map_err(ended)?;
+        Ok((vmm, Events(reader), started.map_err(VmmError::Stopped)?))
     }
 }
 

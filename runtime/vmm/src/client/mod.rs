@@ -19,7 +19,7 @@ use tokio::net::UnixStream;
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::sync::mpsc;
 
-pub use self::launch::{Launch, Origin, Spawner};
+pub use self::launch::{Forked, Launch, Origin, Spawner};
 pub use self::twin::Twin;
 use crate::console;
 use crate::error::{Context, Result, VmmError};
@@ -136,6 +136,11 @@ impl Vmm {
     /// Swaps the frozen part of the disk for a view that has the same bytes.
     pub fn rebase(&self, disk: &View) {
         self.request(|fds| Request::Rebase(fds.view(disk)));
+    }
+
+    /// Has it give back memory that its guest has not really changed.
+    pub fn trim(&self) {
+        self.request(|_| Request::Trim);
     }
 
     /// Answers [`Event::WantsTap`], or takes the TAP away.

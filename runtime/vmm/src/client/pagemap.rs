@@ -49,9 +49,9 @@ pub fn read(pid: u32, address: u64, pages: u64) -> io::Result<WorkingSet> {
 
 fn note(set: &mut WorkingSet, pages: Range<u64>, of_file: bool) {
     if !of_file {
-        push(&mut set.written, pages.clone());
+        push(&mut set.written, pages.clone(), 0);
     }
-    push(&mut set.touched, pages);
+    push(&mut set.touched, pages, 0);
 }
 
 /// This passes over what has no page tables, so a large guest takes no longer than a small one.

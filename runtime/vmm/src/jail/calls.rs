@@ -10,9 +10,6 @@ use seccompiler::{
     SeccompRule, TargetArch,
 };
 
-/// Stands for the VMM's pid until that is known. No pid is this large.
-pub const OWN_PID: u32 = 0x7FFF_FFF1;
-
 /// On its own memory, and on descriptors that it holds.
 const COMMON: &[c_long] = &[
     SYS_read,
@@ -63,6 +60,7 @@ const THREADS: &[c_long] = &[
     SYS_rt_sigprocmask,
     SYS_sched_yield,
     SYS_clock_nanosleep,
+    SYS_timer_settime,
 ];
 
 /// The numbers of KVM's ioctls in `linux/kvm.h`, by what they are for.
@@ -70,7 +68,9 @@ const KVM: &[&[u8]] = &[
     // Running a vCPU, and interrupting it.
     &[0x80, 0x61],
     // Making the VM, its memory, its irqchip, its doorbells and its vCPUs.
-    &[0x01, 0x03, 0x04, 0x41, 0x46, 0x47, 0x60, 0x79, 0xD5],
+    &[0x01, 0x03, 0x04, 0x41, 0x46, 0x47, 0x60, 0x79],
+    // Prefaulting.
+    &[0xD5],
     // The state of the irqchip and the clocks.
     &[0x62, 0x63, 0x7B, 0x7C, 0xA3, 0xE1, 0xE2],
     // Registers, MSRs, the FPU, the LAPIC and CPUID.
@@ -130,7 +130,8 @@ pub fn of_vmm() -> BpfProgram {
         (SYS_ioctl, kvm.chain([when(&[(1, Eq, FIONBIO as u32)])]).collect()),
         (SYS_fcntl, commands.map(|command| when(&[(1, Eq, command as u32)])).into()),
         (SYS_clone, vec![when(&[(0, MaskedEq(u64::from(!CLONE as u32)), 0)])]),
-        (SYS_tgkill, vec![when(&[(0, Eq, OWN_PID), (2, Eq, SIGRTMIN() as u32)])]),
+        // Not the CPU clock of another process.
+        (SYS_timer_create, first_is(&[CLOCK_MONOTONIC])),
         (SYS_prctl, first_is(&[PR_SET_NAME, PR_SET_NO_NEW_PRIVS])),
         (SYS_seccomp, vec![when(&[(0, Eq, SECCOMP_SET_MODE_FILTER), (1, Eq, 0)])]),
     ];

@@ -18,13 +18,16 @@ use seccompiler::BpfProgram;
 
 use crate::error::{Context, Result};
 
-static VMM: LazyLock<BpfProgram> = LazyLock::new(calls::of_vmm);
 static TWIN: LazyLock<BpfProgram> = LazyLock::new(calls::of_twin);
 
-/// The part that VMMs inherit from their spawner.
-pub(crate) fn prepare() -> io::Result<()> {
-    LazyLock::force(&VMM);
+/// Confines this thread, and all that it starts.
+pub(crate) fn enter() -> Result<()> {
     LazyLock::force(&TWIN);
+    drop_capabilities().doing("drop capabilities")?;
+    seccompiler::apply_filter(&calls::of_vmm()).doing("jail the VMM with seccomp")
+}
+
+fn drop_capabilities() -> io::Result<()> {
     for capability in CapabilitySet::all().iter() {
         // An ordinary user may not do this, and has no need to.
         let _ = remove_capability_from_bounding_set(capability);
@@ -36,22 +39,11 @@ pub(crate) fn prepare() -> io::Result<()> {
     )?)
 }
 
-/// Confines this thread, and all that it starts.
-pub(crate) fn enter_as_vmm() -> Result<()> {
-    let mut program = VMM.clone();
-    for instruction in program.iter_mut().filter(|instruction| instruction.k == calls::OWN_PID) {
-        instruction.k = std::process::id();
-    }
-    seccompiler::apply_filter(&program).doing("jail the VMM with seccomp")
-}
-
 pub(crate) fn enter_as_twin() -> Result<()> {
     seccompiler::apply_filter(&TWIN).doing("jail the twin with seccomp")
 }
 
 /// Whether this host can jail a VMM. It is tried on a thread that then ends.
 pub fn check() -> Result<()> {
-    let tried =
-        std::thread::spawn(|| prepare().doing("drop capabilities").and_then(|()| enter_as_vmm()));
-    tried.join().map_err(|_| "its thread crashed").doing("try the jail")?
+    std::thread::spawn(enter).join().map_err(|_| "its thread crashed").doing("try the jail")?
 }

@@ -13,8 +13,6 @@ fn passed(
     calls: &[(&'static str, c_long, [usize; 4])],
 ) -> Vec<&'static str> {
     let attempt = || {
-        prepare().unwrap();
-        assert!(rustix::thread::capabilities(None).unwrap().permitted.is_empty());
         enter().unwrap();
         let passes = |(_, call, [a, b, c, d]): &&(&str, c_long, [usize; 4])| {
             // SAFETY: each call is refused, or has arguments with which it fails or does nothing.
@@ -29,8 +27,7 @@ fn passed(
 #[test]
 fn a_vmm_reaches_no_file_network_or_sibling_and_its_twin_not_even_kvm() {
     let mut sibling = Command::new("sleep").arg("300").spawn().unwrap();
-    let (pid, own, path, none) =
-        (sibling.id() as usize, std::process::id() as usize, c"/".as_ptr() as usize, usize::MAX);
+    let (pid, path, none) = (sibling.id() as usize, c"/".as_ptr() as usize, usize::MAX);
     let calls = [
         ("open", SYS_open, [path, 0, 0, 0]),
         ("openat", SYS_openat, [AT_FDCWD as usize, path, 0, 0]),
@@ -53,15 +50,23 @@ fn a_vmm_reaches_no_file_network_or_sibling_and_its_twin_not_even_kvm() {
         ("new code", SYS_mmap, [0, 0, PROT_EXEC as usize, 0]),
         ("change the TAP", SYS_ioctl, [none, TUNSETIFF as usize, 0, 0]),
         ("run a vCPU", SYS_ioctl, [none, 0xAE80, 0, 0]),
-        ("kick itself", SYS_tgkill, [own, 0, SIGRTMIN() as usize, 0]),
+        ("kick itself", SYS_timer_create, [CLOCK_MONOTONIC as usize, 0, 0, 0]),
+        ("time a sibling", SYS_timer_create, [!pid << 3 | 2, 0, 0, 0]),
         ("write", SYS_write, [none, 0, 0, 0]),
     ];
-    let as_vmm = passed(enter_as_vmm, &calls);
-    let as_twin = passed(|| enter_as_vmm().and_then(|()| enter_as_twin()), &calls);
+    let as_vmm = passed(enter, &calls);
+    let as_twin = passed(|| enter().and_then(|()| enter_as_twin()), &calls);
     let unharmed = sibling.try_wait().unwrap().is_none();
     sibling.kill().and_then(|()| sibling.wait()).unwrap();
     assert_eq!(
         (as_vmm, as_twin, unharmed),
         (vec!["run a vCPU", "kick itself", "write"], vec!["write"], true)
     );
+}
+
+#[test]
+fn no_capability_is_left() {
+    let left =
+        std::thread::spawn(|| drop_capabilities().map(|()| rustix::thread::capabilities(None)));
+    assert!(left.join().unwrap().unwrap().unwrap().permitted.is_empty());
 }

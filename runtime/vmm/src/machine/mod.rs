@@ -31,14 +31,16 @@ use crate::working_set::{Pages, WorkingSet};
 
 /// What every machine is made from.
 pub struct Parts {
-    pub host: Host,
+    pub host: &'static Host,
+    /// A new one.
+    pub vm: VmFd,
     pub ram: Ram,
     pub disk: PrivateDisk,
     pub console: File,
 }
 
 pub struct Machine {
-    host: Host,
+    host: &'static Host,
     vm: Arc<VmFd>,
     /// The vCPU threads use it until the process ends.
     ram: ManuallyDrop<Ram>,
@@ -51,7 +53,7 @@ pub struct Machine {
 
 /// A machine whose vCPUs have not run yet.
 struct Assembled {
-    host: Host,
+    host: &'static Host,
     vm: Arc<VmFd>,
     ram: ManuallyDrop<Ram>,
     devices: Devices,
@@ -59,12 +61,12 @@ struct Assembled {
 }
 
 impl Assembled {
-    fn new(Parts { host, ram, disk, console }: Parts, vcpus: usize) -> Result<Self> {
+    fn new(Parts { host, vm, ram, disk, console }: Parts, vcpus: usize) -> Result<Self> {
         if !(1..=MAX_VCPUS.into()).contains(&vcpus) {
             return Err(VmmError::Incompatible(format!("a guest cannot have {vcpus} vCPUs")));
         }
         let ram = ManuallyDrop::new(ram);
-        let vm = Arc::new(host.kvm.create_vm().doing("create the VM")?);
+        let vm = Arc::new(vm);
         // Memory slots go in before the irqchip. After it, each waits milliseconds for SRCU.
         ram.register(&vm)?;
         vm.set_tss_address(layout::KVM_TSS).doing("place the TSS")?;
@@ -101,13 +103,14 @@ impl Machine {
     pub fn restore(parts: Parts, saved: &[u8], watched: &Pages) -> Result<(Self, Started)> {
         let state = MachineState::decode(saved)?;
         let working_set = state.working_set.bounded(parts.ram.pages());
-        // Before there is a VM, which would have to be told of each page.
         prefault::copy(&parts.ram, &working_set.written);
         prefault::isolate(&parts.ram, watched);
         let machine = Assembled::new(parts, state.cpus.count())?;
-        state.cpus.restore(&machine.host, &machine.vcpus)?;
+        state.cpus.restore(machine.host, &machine.vcpus)?;
         state.chips.restore(&machine.vm)?;
-        prefault::map(&machine.ram, &machine.vcpus[0], &working_set.touched);
+        if machine.host.prefaults {
+            prefault::map(&machine.ram, &machine.vcpus[0], &working_set.touched);
+        }
         // Last, because a device may raise an interrupt.
         let was_linked = state.devices.was_linked;
         machine.devices.restore(state.devices)?;
@@ -116,27 +119,37 @@ impl Machine {
     }
 
     /// Pauses the guest, saves it, calls `in_pause` and resumes. Gives the state and the pause.
+    ///
+    /// The call gets the pages that may have been [trimmed](Self::trim).
     pub fn capture(
         &self,
-        in_pause: impl FnOnce(&Ram) -> Result<()>,
+        in_pause: impl FnOnce(&Ram, &Pages) -> Result<()>,
     ) -> Result<(Vec<u8>, Duration)> {
         let asked = Instant::now();
         let paused = self.vcpus.pause()?;
         let state = MachineState {
-            cpus: CpusState::save(&self.host, paused.vcpus(), &self.cpuids)?,
+            cpus: CpusState::save(self.host, paused.vcpus(), &self.cpuids)?,
             chips: ChipsState::save(&self.vm)?,
             devices: self.devices.save()?,
             working_set: self.working_set.clone(),
         };
-        in_pause(&self.ram)?;
+        in_pause(&self.ram, &self.working_set.written)?;
         let pause = asked.elapsed();
         drop(paused);
         Ok((state.encode()?, pause))
     }
 
     /// Keeps the vCPUs out of the guest until then.
-    pub fn rest_until(&self, end: Instant) {
-        self.vcpus.rest_until(end);
+    pub fn rest_until(&self, end: Instant) -> Result<()> {
+        self.vcpus.rest_until(end)
+    }
+
+    /// Shares those of the working set's pages again that are as they were at the start. About half are:
+    /// they hold locks, counts and page tables. Only the thread of the devices may call this.
+    pub fn trim(&self) -> Result<()> {
+        let _paused = self.vcpus.pause()?;
+        // SAFETY: no vCPU runs, and no device.
+        unsafe { self.ram.share_unchanged(&self.working_set.written) }.doing("trim the RAM")
     }
 
     pub fn devices(&self) -> &Devices {

@@ -12,7 +12,10 @@ use vmm_sys_util::ioctl::ioctl_with_mut_ref;
 use vmm_sys_util::ioctl_iowr_nr;
 
 use super::Ram;
-use crate::working_set::{MOST_TOUCHED, Pages};
+use crate::working_set::{MOST_TOUCHED, Pages, push};
+
+/// So many pages are mapped in less time than it takes to pass over them.
+const CHEAPER_THAN_A_CALL: u64 = 2;
 
 // kvm-ioctls has no wrapper. Linux has it since 6.11.
 ioctl_iowr_nr!(KVM_PRE_FAULT_MEMORY, KVMIO, 0xD5, kvm_pre_fault_memory);
@@ -24,8 +27,10 @@ pub fn copy(ram: &Ram, pages: &Pages) {
 
 /// Enters these pages in the guest's second-level tables. Those that are private become writable.
 pub fn map(ram: &Ram, vcpu: &VcpuFd, pages: &Pages) {
+    let mut joined = Pages::new();
+    pages.iter().for_each(|pages| push(&mut joined, pages.clone(), CHEAPER_THAN_A_CALL));
     for (address, offset, len) in ram.regions() {
-        for Range { start, end } in pages {
+        for Range { start, end } in &joined {
             let (start, end) = ((start * PAGE).max(offset), (end * PAGE).min(offset + len));
             let mut range = kvm_pre_fault_memory {
                 gpa: address + start - offset,

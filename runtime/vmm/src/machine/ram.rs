@@ -1,16 +1,18 @@
 //! A guest's RAM: one private, copy-on-write mapping of a view.
 
 use std::ffi::c_void;
+use std::io;
 use std::ops::Range;
 
 use kvm_bindings::kvm_userspace_memory_region;
 use kvm_ioctls::VmFd;
-use offshoot_store::{PAGE, Place, View};
+use offshoot_store::{PAGE, Place, View, unchanged};
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, mmap_anonymous, munmap};
 use vm_memory::{GuestAddress, GuestMemoryMmap, GuestRegionMmap, MmapRegion};
 
 use super::layout::{HOLE_END, HOLE_START};
 use crate::error::{Context, Result};
+use crate::working_set::Pages;
 
 const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 const PRIVATE: MapFlags = MapFlags::PRIVATE.union(MapFlags::NORESERVE);
@@ -20,16 +22,19 @@ pub struct Ram {
     base: *mut c_void,
     len: u64,
     guest: GuestMemoryMmap,
+    /// What it started as.
+    view: View,
 }
 
 impl Ram {
-    pub fn map(view: &View) -> Result<Self> {
+    pub fn map(view: View) -> Result<Self> {
         let len = view.map.pages() * PAGE;
         // SAFETY: a new mapping, at an address of the kernel's choice.
         let base =
             unsafe { mmap_anonymous(std::ptr::null_mut(), len as usize, READ_WRITE, PRIVATE) }
                 .doing("reserve the guest's RAM")?;
-        let mut ram = Self { base, len, guest: GuestMemoryMmap::new() };
+        let mut ram = Self { base, len, guest: GuestMemoryMmap::new(), view };
+        let view = &ram.view;
         // Huge pages speed a boot up. In a child, one would turn a written byte into 2 MiB of its
         // own. The call fails only on a kernel that has none.
         let advice =
@@ -105,6 +110,18 @@ impl Ram {
 
     pub fn guest(&self) -> &GuestMemoryMmap {
         &self.guest
+    }
+
+    /// Frees the private copies among `pages` that are the same as the view's pages.
+    ///
+    /// # Safety
+    ///
+    /// Nothing may write to the RAM during the call.
+    pub unsafe fn share_unchanged(&self, pages: &Pages) -> io::Result<()> {
+        // SAFETY: the caller keeps it still.
+        let same = unchanged(unsafe { self.as_bytes() }, pages, &self.view)?;
+        // These pages are read from the view from now on, which changes no contents.
+        Ok(same.iter().try_for_each(|pages| self.advise(pages, Advice::LinuxDontNeed))?)
     }
 
     /// # Safety

@@ -2,31 +2,25 @@
 
 pub mod clock;
 pub mod cpuid;
+mod kick;
 pub mod msr;
 mod state;
 
-use std::ffi::{c_int, c_void};
-use std::io;
 use std::sync::atomic::{AtomicU8, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock};
-use std::thread::{self, JoinHandle};
+use std::thread;
 use std::time::Instant;
 
 use kvm_ioctls::{VcpuExit, VcpuFd};
 use vmm_sys_util::eventfd::{EFD_NONBLOCK, EventFd};
-use vmm_sys_util::signal::{Killable, SIGRTMIN, register_signal_handler};
 
+use self::kick::Kicker;
+pub use self::kick::install_kick_handler;
 pub use self::state::CpusState;
 use crate::devices::{Devices, PortEffect};
 use crate::error::{Context, Result, VmmError};
 
 const STACK_SIZE: usize = 256 << 10;
-
-/// The signal's only purpose is to make `KVM_RUN` return.
-pub fn install_kick_handler() -> io::Result<()> {
-    extern "C" fn ignore(_: c_int, _: *mut libc::siginfo_t, _: *mut c_void) {}
-    Ok(register_signal_handler(SIGRTMIN(), ignore)?)
-}
 
 struct Shared {
     /// A vCPU's thread holds its lock while it runs, and lets go only with no I/O exit pending.
@@ -39,7 +33,7 @@ struct Shared {
 }
 
 struct Thread {
-    handle: JoinHandle<()>,
+    kicker: Kicker,
     /// The field of the vCPU's `kvm_run` page that keeps `KVM_RUN` from entering the guest.
     immediate_exit: *mut u8,
 }
@@ -71,8 +65,14 @@ impl Vcpus {
         let start = |(index, immediate_exit)| {
             let (shared, devices) = (Arc::clone(&shared), Arc::clone(devices));
             let thread = thread::Builder::new().name(format!("vcpu{index}")).stack_size(STACK_SIZE);
-            let handle = thread.spawn(move || shared.run(index, &devices));
-            Ok(Thread { handle: handle.doing("start a vCPU's thread")?, immediate_exit })
+            let kicker = Kicker::default();
+            let introduce = kicker.introduction();
+            let run = move || {
+                introduce();
+                shared.run(index, &devices)
+            };
+            thread.spawn(run).doing("start a vCPU's thread")?;
+            Ok(Thread { kicker, immediate_exit })
         };
         let threads = flags.into_iter().enumerate().map(start).collect::<Result<_>>()?;
         Ok(Self { shared, threads })
@@ -81,22 +81,29 @@ impl Vcpus {
     /// Returns when every vCPU is out of the guest. They stay out until the guard is dropped.
     pub fn pause(&self) -> Result<Paused<'_>> {
         *self.shared.paused.lock().unwrap() = true;
-        for thread in &self.threads {
-            // The flag stops a thread on its way in, and the signal one that is already inside.
-            thread.keep_out(true);
-            let _ = thread.handle.kill(SIGRTMIN());
-        }
-        let locks = self.shared.vcpus.iter().map(|vcpu| vcpu.lock().unwrap()).collect();
-        let paused = Paused { owner: self, locks };
+        let mut paused = Paused { owner: self, locks: Vec::new() };
+        // The flag stops a thread on its way in, and the signal one that is already inside.
+        self.threads.iter().for_each(|thread| thread.keep_out(true));
+        self.kick()?;
+        paused.locks = self.shared.vcpus.iter().map(|vcpu| vcpu.lock().unwrap()).collect();
         self.stop_reason().map_or(Ok(paused), |reason| Err(VmmError::Stopped(reason)))
     }
 
     /// A thread that is not in the guest at this moment misses it, and is caught by the next call.
-    pub fn rest_until(&self, end: Instant) {
+    pub fn rest_until(&self, end: Instant) -> Result<()> {
         *self.shared.rest_until.lock().unwrap() = end;
-        for thread in &self.threads {
-            let _ = thread.handle.kill(SIGRTMIN());
-        }
+        self.kick()
+    }
+
+    fn kick(&self) -> Result<()> {
+        // A thread that has ended cannot be kicked, and need not be.
+        let kicked = self
+            .threads
+            .iter()
+            .map(|thread| thread.kicker.kick())
+            .fold(Ok(()), std::io::Result::and);
+        self.stop_reason()
+            .map_or(kicked.doing("interrupt a vCPU"), |reason| Err(VmmError::Stopped(reason)))
     }
 
     pub fn stop_event(&self) -> &EventFd {
