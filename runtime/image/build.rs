@@ -1,20 +1,49 @@
-//! Lists each folder of `recipes/` that has a `recipe.toml` as a built-in recipe.
+//! Makes each folder of `recipes/` that has a `recipe.toml` a built-in recipe, with its files.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
+/// What tools leave in a checkout. Hidden folders are left out too.
+const LITTER: [&str; 2] = ["__pycache__", "node_modules"];
+/// The rest of a recipe's folder, which is for people.
+const NOT_FOR_IMAGES: [&str; 3] = ["README.md", "demo.py", "recipe.toml"];
+
 fn main() -> io::Result<()> {
-    let variable = |name| PathBuf::from(env::var_os(name).expect("cargo sets it"));
     println!("cargo::rerun-if-changed=../../recipes");
-    let mut recipes = Vec::new();
-    for folder in fs::read_dir(Path::new("../../recipes"))? {
-        let folder = folder?;
-        match fs::read_to_string(folder.path().join("recipe.toml")) {
-            Ok(text) => recipes.push((folder.file_name().display().to_string(), text)),
-            Err(error) if folder.path().join("recipe.toml").exists() => return Err(error),
-            Err(_) => {}
+    let mut code = String::from("&[");
+    for folder in sorted(&Path::new("../../recipes").canonicalize()?)? {
+        let (name, toml) = (folder.file_name().unwrap_or_default(), folder.join("recipe.toml"));
+        if toml.exists() {
+            code += &format!("BuiltIn {{ name: {name:?}, text: include_str!({toml:?}), files: &[");
+            list(&folder, &folder, &mut code)?;
+            code += "] },\n";
         }
     }
-    recipes.sort();
-    fs::write(variable("OUT_DIR").join("built_in.rs"), format!("&{recipes:?}"))
+    let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets it"));
+    fs::write(out.join("built_in.rs"), code + "]")
+}
+
+fn sorted(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    let paths = fs::read_dir(folder)?.map(|entry| Ok(entry?.path()));
+    let mut paths = paths.collect::<io::Result<Vec<_>>>()?;
+    paths.sort();
+    Ok(paths)
+}
+
+fn list(top: &Path, folder: &Path, code: &mut String) -> io::Result<()> {
+    for path in sorted(folder)? {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let metadata = path.metadata()?;
+        if metadata.is_dir() {
+            if !name.starts_with('.') && !LITTER.contains(&&*name) {
+                list(top, &path, code)?;
+            }
+        } else if folder != top || !NOT_FOR_IMAGES.contains(&&*name) {
+            let relative = path.strip_prefix(top).expect("it was found there");
+            let mode = if metadata.mode() & 0o100 == 0 { 0o644 } else { 0o755 };
+            *code += &format!("({relative:?}, {mode:#o}, include_bytes!({path:?})),");
+        }
+    }
+    Ok(())
 }

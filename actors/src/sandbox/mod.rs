@@ -27,7 +27,7 @@ mod warm;
 use std::hash::{BuildHasher, RandomState};
 use std::time::{Duration, SystemTime};
 
-use offshoot_agent::protocol::{Eval, Language, Reply, Request};
+use offshoot_agent::protocol::{Eval, Reply, Request};
 use offshoot_store::{Contents, Record};
 use ractor::{ActorId, ActorRef};
 use tokio::sync::watch;
@@ -84,7 +84,7 @@ impl Sandbox {
         let Reply::Pong(pong) = self.call(Request::Ping, Duration::ZERO).await?.reply else {
             return Err(self.wrong_reply());
         };
-        let language = pong.language.map(|Language::Python| "python".into());
+        let language = pong.language.map(|language| language.name().into());
         Ok(Pong { language, numpy_version: pong.numpy_version })
     }
 

@@ -23,6 +23,7 @@ mod machines;
 mod mounts;
 mod moving;
 mod network;
+mod node;
 mod ports;
 mod rig;
 mod streams;

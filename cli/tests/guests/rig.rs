@@ -68,6 +68,9 @@ fn move_to_a_fit_host() {
         return;
     }
     let recipes = fs::read_dir(RECIPES).unwrap().map(|recipe| recipe.unwrap().path());
+    // Only a long test needs Node, whose image takes a minute to make.
+    let is_long = env::args().any(|arg| arg.ends_with("ignored"));
+    let recipes = recipes.filter(|recipe| is_long || !recipe.ends_with("node"));
     for recipe in recipes.chain(["python-numpy".into()]) {
         stdout_of(Process::new(OFFSHOOT).args(["build", "--prepare"]).arg(recipe));
     }

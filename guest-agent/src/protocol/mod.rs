@@ -100,6 +100,17 @@ pub struct Interpreter {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Language {
     Python,
+    Node,
+}
+
+impl Language {
+    /// As a recipe spells it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Python => "python",
+            Self::Node => "node",
+        }
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -62,11 +62,13 @@ pub struct Image {
 impl Image {
     /// Fetches and builds what the cache does not have yet.
     pub fn prepare(recipe: &Recipe, cache: &Cache, progress: Progress) -> Result<Self, ImageError> {
+        let (recipe, _folder) =
+            &recipe.unpacked().map_err(ImageError::io("write in", &std::env::temp_dir()))?;
         // The root comes first, since it is what may be refused.
         let id = root::build(recipe, cache, progress)?;
         Kernel::fetch(cache, progress)?;
         let image = Self::prepared(cache, &id)?;
-        if recipe.interpreter().is_some() && !image.has_python {
+        if matches!(recipe.interpreter(), Some((Language::Python, _))) && !image.has_python {
             let problem = "it has no python3 on its PATH; add python3 to base.packages";
             return Err(ImageError::image("the image with a Python interpreter")(problem));
         }

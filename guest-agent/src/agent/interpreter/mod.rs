@@ -1,13 +1,15 @@
 //! The warm interpreter: one process whose names persist, used by one eval at a time.
 
+mod driver;
 mod session;
 
 use std::io;
 use std::sync::{Arc, Condvar, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
-use offshoot_agent::protocol::{Eval, Evaluation, Interpreter, Pong};
+use offshoot_agent::protocol::{Eval, Evaluation, Interpreter, Language, Pong};
 
+use self::driver::Driver;
 use self::session::{Ending, Session};
 use crate::caller::Caller;
 
@@ -42,7 +44,7 @@ impl Turn {
         if let Some(session) = running() {
             return Ok(session);
         }
-        let session = Session::start()?;
+        let session = Session::start(Driver::of(interpreter.language))?;
         // Published before the warm-up, so that a refresh in the middle of it is not missed.
         SHARED.lock().unwrap().session = Some(Arc::clone(&session));
         let failure = match session.evaluate(&interpreter.warm_up) {
@@ -71,7 +73,9 @@ pub fn warm(interpreter: Interpreter) -> io::Result<()> {
     let already = || io::Error::other("the guest is already warm");
     let turn = Turn::take(Duration::ZERO).filter(|_| IMAGE.get().is_none()).ok_or_else(already)?;
     let version = "getattr(__import__('sys').modules.get('numpy'), '__version__', '')";
-    let version = turn.session(&interpreter)?.evaluate(version).ok().and_then(|done| done.result);
+    let session = turn.session(&interpreter)?;
+    let is_python = interpreter.language == Language::Python;
+    let version = is_python.then(|| session.evaluate(version).ok()?.result).flatten();
     let numpy_version = version.map(|repr| repr.replace('\'', "")).filter(|v| !v.is_empty());
     let pong = Pong { language: Some(interpreter.language), numpy_version };
     IMAGE.set((interpreter, pong)).map_err(|_| already())?;
@@ -118,9 +122,10 @@ pub fn eval(request: &Eval, caller: &mut Caller) -> io::Result<Evaluation> {
     let session = turn.session(interpreter)?;
 
     let mut capture = session.capture(caller, request.output_limit);
-    let id = session.send_eval(&request.code, request.output_limit);
+    let id = session.send_eval(&request.code, request.output_limit, left);
     let mut wait = |time| session.wait(id, Instant::now().checked_add(time), Some(&mut capture));
     let mut evaluation = match wait(left) {
+        Ok(Evaluation { timed_out: true, .. }) => timed_out("the code was interrupted"),
         Ok(evaluation) => evaluation,
         Err(Ending::Deadline) => {
             // The driver ignores an interrupt that comes before the code has started.

@@ -1,10 +1,9 @@
 //! One run of the interpreter process, and the wire to its driver.
 //!
 //! A message is a `u32` length, then fields that are each a `u32` length and bytes. The first field
-//! is the id of the request. `driver.py` has the other end.
+//! is the id of the request. Each [`Driver`] has the other end.
 
 use std::fmt;
-use std::fs;
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
@@ -17,15 +16,15 @@ use offshoot_agent::early::doing;
 use offshoot_agent::frame::MAX_BODY_LEN;
 use offshoot_agent::protocol::Evaluation;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::time::{ClockId, clock_gettime};
 
+use super::driver::Driver;
 use crate::caller::Caller;
 use crate::environment;
 use crate::output::{Allowance, Pipes, poll_until};
 use crate::reaper::Process;
 use crate::sys::ChildSetup;
 
-const DRIVER: &str = include_str!("driver.py");
-const DRIVER_PATH: &str = "/run/offshoot/driver.py";
 /// Real-time signals, which user code is unlikely to claim. The driver is told their numbers.
 const INTERRUPT: libc::c_int = 62;
 const LOOK_FOR_REFRESH: libc::c_int = 63;
@@ -34,6 +33,7 @@ const OWN_LIMIT: u64 = 64 << 10;
 const OWN_TIME: Duration = Duration::from_secs(600);
 
 pub struct Session {
+    driver: &'static Driver,
     process: Process,
     channel: UnixStream,
     /// Bytes for the driver that its socket has not taken yet, and bytes from it not yet parsed.
@@ -61,22 +61,22 @@ impl fmt::Display for Ending {
 }
 
 impl Session {
-    pub fn start() -> io::Result<Arc<Self>> {
-        fs::create_dir_all("/run/offshoot")?;
-        fs::write(DRIVER_PATH, DRIVER)?;
+    pub fn start(driver: &'static Driver) -> io::Result<Arc<Self>> {
         let (channel, theirs) = UnixStream::pair()?;
         channel.set_nonblocking(true)?;
         let user = environment::user(None)?;
-        let mut command = environment::command("python3", user.as_ref());
-        command.arg(DRIVER_PATH);
+        let mut command = environment::command(driver.program, user.as_ref());
+        command.args(driver.install()?);
         command.args([theirs.as_raw_fd(), INTERRUPT, LOOK_FOR_REFRESH].map(|n| n.to_string()));
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let (inherit, blocked) = (Some(theirs.as_raw_fd()), &[INTERRUPT, LOOK_FOR_REFRESH]);
         ChildSetup { user, inherit, blocked, ..Default::default() }.apply_to(&mut command);
-        let (process, child) = Process::spawn(&mut command).map_err(doing("start python3"))?;
+        let (process, child) = Process::spawn(&mut command)
+            .map_err(doing(format_args!("start {}", driver.program)))?;
 
         let pipes = Pipes::new(child.stdout.map(Into::into), child.stderr.map(Into::into))?;
         let session = Arc::new(Self {
+            driver,
             process,
             channel,
             unsent: Mutex::default(),
@@ -111,7 +111,9 @@ impl Session {
     }
 
     pub fn interrupt(&self) {
-        self.process.signal(INTERRUPT);
+        if self.driver.takes_signals {
+            self.process.signal(INTERRUPT);
+        }
     }
 
     pub fn kill(&self) -> i32 {
@@ -126,11 +128,17 @@ impl Session {
 
     /// An eval of the agent's own. It prints to the console.
     pub fn evaluate(&self, code: &str) -> Result<Evaluation, Ending> {
-        self.wait(self.send_eval(code, OWN_LIMIT), Instant::now().checked_add(OWN_TIME), None)
+        self.wait(
+            self.send_eval(code, OWN_LIMIT, Duration::MAX),
+            Instant::now().checked_add(OWN_TIME),
+            None,
+        )
     }
 
-    pub fn send_eval(&self, code: &str, limit: u64) -> u64 {
-        self.send(&["eval", code, &limit.to_string()])
+    pub fn send_eval(&self, code: &str, limit: u64, time: Duration) -> u64 {
+        let now = Duration::try_from(clock_gettime(ClockId::Monotonic)).unwrap_or_default();
+        let deadline = now.saturating_add(time).as_millis();
+        self.send(&["eval", code, &limit.to_string(), &deadline.to_string()])
     }
 
     /// `busy` makes the driver take the message in the middle of the eval that it is running.
@@ -138,7 +146,7 @@ impl Session {
         let mut fields = vec!["refresh", if reseed { "reseed" } else { "" }];
         fields.extend(env.iter().flat_map(|(name, value)| [name.as_str(), value]));
         let id = self.send(&fields);
-        if busy {
+        if busy && self.driver.takes_signals {
             self.process.signal(LOOK_FOR_REFRESH);
         }
         id
@@ -248,6 +256,7 @@ fn parse_reply(mut body: &[u8]) -> Option<(u64, Evaluation)> {
             "result" => evaluation.result = Some(text),
             "value" => evaluation.value = Some(text),
             "error" => evaluation.error = Some(text),
+            "timed_out" => evaluation.timed_out = true,
             "truncated" => evaluation.truncated = true,
             _ => return None,
         }

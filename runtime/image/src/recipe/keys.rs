@@ -99,6 +99,7 @@ pub struct Interpreter {
 #[serde(rename_all = "lowercase")]
 pub enum LanguageName {
     Python,
+    Node,
 }
 
 impl Keys {

@@ -1,5 +1,6 @@
 //! `recipe.toml`: what an image holds, and how its guest is warmed.
 
+mod built_in;
 mod complaint;
 pub(crate) mod keys;
 mod service;
@@ -7,17 +8,16 @@ mod service;
 mod tests;
 pub(crate) mod values;
 
-use std::fs;
 use std::path::Path;
+use std::{fs, io};
 
 use keys::{Interpreter, Keys, LanguageName};
 pub use offshoot_agent::protocol::Language;
 pub use service::{Readiness, Service};
+use tempfile::TempDir;
 
 use crate::local::Folder;
 
-/// Each name and text in `recipes/`. See `build.rs`.
-const BUILT_IN: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/built_in.rs"));
 const MAX_LEN: u64 = 1 << 20;
 
 /// Why a recipe cannot be used.
@@ -48,13 +48,13 @@ pub struct FromImage {
 impl Recipe {
     /// The names that [`Self::find`] knows without a file.
     pub fn built_in_names() -> impl Iterator<Item = &'static str> {
-        BUILT_IN.iter().map(|(name, _)| *name)
+        built_in::ALL.iter().map(|recipe| recipe.name)
     }
 
     /// A built-in recipe's name, a folder that holds `recipe.toml`, or such a file.
     pub fn find(name: &Path) -> Result<Self, RecipeError> {
-        if let Some((name, text)) = BUILT_IN.iter().find(|(known, _)| name.as_os_str() == *known) {
-            return Self::parse(name, text);
+        if let Some(known) = built_in::ALL.iter().find(|known| name.as_os_str() == known.name) {
+            return Self::parse(known.name, known.text);
         }
         if !name.exists() {
             let known = Self::built_in_names().collect::<Vec<_>>().join(", ");
@@ -77,7 +77,7 @@ impl Recipe {
     }
 
     /// `origin` is what an error calls the text. Text has no folder, so an image cannot be prepared
-    /// from it if it names a local file.
+    /// from it if it names a local file, unless it is that of a built-in recipe.
     pub fn parse(origin: &str, text: &str) -> Result<Self, RecipeError> {
         if text.len() as u64 > MAX_LEN {
             return Err(RecipeError(format!("{origin}: a recipe has at most 1 MiB")));
@@ -110,6 +110,15 @@ impl Recipe {
         Ok(Self { text, keys, folder: Folder::Anywhere })
     }
 
+    /// The same with a real folder, if it is built in. That lasts as long as the second value.
+    pub(crate) fn unpacked(&self) -> io::Result<(Self, Option<TempDir>)> {
+        let known = built_in::ALL.iter().find(|known| known.text == self.text);
+        let known = known.filter(|_| matches!(self.folder, Folder::None));
+        let dir = known.map(|known| known.unpack()).transpose()?.flatten();
+        let folder = dir.as_ref().map_or(self.folder.clone(), |dir| Folder::At(dir.path().into()));
+        Ok((Self { folder, ..self.clone() }, dir))
+    }
+
     pub fn text(&self) -> &str {
         &self.text
     }
@@ -129,9 +138,12 @@ impl Recipe {
 
     /// The language of the warm interpreter, and the code that warms it.
     pub fn interpreter(&self) -> Option<(Language, &str)> {
-        let Interpreter { language: LanguageName::Python, warm_up } =
-            self.keys.interpreter.as_ref()?;
-        Some((Language::Python, warm_up))
+        let Interpreter { language, warm_up } = self.keys.interpreter.as_ref()?;
+        let language = match language {
+            LanguageName::Python => Language::Python,
+            LanguageName::Node => Language::Node,
+        };
+        Some((language, warm_up))
     }
 
     /// What to start in the guest, in order, before the warm-up.
@@ -147,7 +159,8 @@ impl Recipe {
     pub(crate) fn packages(&self) -> Vec<String> {
         let (base, build) = (self.keys.base.get_ref(), &self.keys.build);
         let tools = [
-            ("python3", self.interpreter().is_some()),
+            ("python3", matches!(self.interpreter(), Some((Language::Python, _)))),
+            ("nodejs", matches!(self.interpreter(), Some((Language::Node, _)))),
             ("python3-pip", !build.pip.is_empty()),
             ("npm", !build.npm.is_empty()),
         ];

@@ -7,7 +7,12 @@ const BASE: &str = "[base]\ndebian = 'bookworm'\n";
 #[test]
 fn every_built_in_recipe_is_valid() {
     assert!(Recipe::built_in_names().any(|name| name == "python-numpy"));
-    Recipe::built_in_names().for_each(|name| drop(Recipe::find(name.as_ref()).unwrap()));
+    for name in Recipe::built_in_names() {
+        let (recipe, _folder) = Recipe::find(name.as_ref()).unwrap().unpacked().unwrap();
+        // This reads each local file that it names.
+        crate::steps::plan(&recipe, &offshoot_registry::Digest::of(b""), &Default::default())
+            .unwrap();
+    }
 }
 
 #[test]
