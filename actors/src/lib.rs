@@ -52,9 +52,10 @@ pub use ractor;
 pub use recipe::Recipe;
 pub use runtime::{Runtime, check_jail, check_kvm};
 pub use sandbox::{
-    BranchOptions, Code, Command, Download, Evaluation, Exit, FileInfo, FileKind, Files, Output,
-    Pong, Process, ProcessControl, ProcessEvent, ProcessInput, Restart, Sandbox, SandboxId,
-    SandboxInfo, SandboxStatus, SpawnOptions, Tunnel, Upload,
+    BranchOptions, Change, ChangeKind, Changes, Code, Command, Download, EvalEvent, Evaluating,
+    Evaluation, Exit, FileInfo, FileKind, Files, JobInfo, Jobs, Output, Pong, Process,
+    ProcessControl, ProcessEvent, ProcessInput, Restart, Sandbox, SandboxId, SandboxInfo,
+    SandboxStatus, SpawnOptions, Tunnel, Upload,
 };
 pub use snapshot::{
     Dependents, Pack, Snapshot, SnapshotDetails, SnapshotInfo, SnapshotStatus, UnpackOptions,

@@ -23,15 +23,19 @@ pub struct Peer {
 }
 
 impl Sandbox {
+    pub(super) async fn lend(&self) -> Result<(Channel, Peer)> {
+        let (channel, guest) =
+            ask(&self.actor, SandboxMsg::Lend).await.ok_or_else(|| self.not_found())??;
+        Ok((channel, Peer { sandbox: self.clone(), guest }))
+    }
+
     /// Sends a request, and keeps the channel. A refusal is an error.
     pub(super) async fn open(
         &self,
         request: &Request,
         timeout: Duration,
     ) -> Result<(Answer, Channel, Peer)> {
-        let (mut channel, guest) =
-            ask(&self.actor, SandboxMsg::Lend).await.ok_or_else(|| self.not_found())??;
-        let peer = Peer { sandbox: self.clone(), guest };
+        let (mut channel, peer) = self.lend().await?;
         let answer = peer.heard(channel.call(request, timeout.saturating_add(GRACE)).await).await?;
         Ok((Answer { reply: accepted(answer.reply)?, ..answer }, channel, peer))
     }

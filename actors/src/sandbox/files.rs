@@ -12,7 +12,7 @@ use crate::error::Result;
 use crate::{Error, Sandbox};
 
 /// How long the guest may take over one step, such as removing a large tree.
-const STEP_LIMIT: Duration = Duration::from_secs(300);
+pub(super) const STEP_LIMIT: Duration = Duration::from_secs(300);
 const MAX_PATH: usize = 4096;
 const MAX_MODE: u32 = 0o7777;
 
@@ -20,7 +20,7 @@ const MAX_MODE: u32 = 0o7777;
 /// working directory.
 #[derive(Debug, Clone)]
 pub struct Files {
-    sandbox: Sandbox,
+    pub(super) sandbox: Sandbox,
     owner: Option<String>,
 }
 
@@ -231,7 +231,7 @@ impl Upload {
     }
 }
 
-fn checked(path: &str) -> Result<String> {
+pub(super) fn checked(path: &str) -> Result<String> {
     let why = match path.len() {
         0 => "it is empty",
         MAX_PATH.. => "it is too long",

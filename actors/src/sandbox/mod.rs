@@ -6,12 +6,15 @@ mod batch;
 mod boot;
 mod branch;
 mod call;
+mod changes;
 mod channel;
 mod command;
 mod entry;
+mod eval;
 mod files;
 mod guest;
 mod info;
+mod jobs;
 mod merge;
 mod mounts;
 mod options;
@@ -29,6 +32,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::time::{Duration, SystemTime};
 
 use offshoot_agent::protocol::{Eval, Reply, Request};
+use offshoot_agent::protocol::{Language, Reply, Request};
 use offshoot_store::{Contents, Record};
 use ractor::{ActorId, ActorRef};
 use tokio::sync::watch;
@@ -38,12 +42,15 @@ use self::actor::{Beginning, SandboxActor};
 pub(crate) use self::batch::Batch;
 pub(crate) use self::boot::Blueprint;
 pub(crate) use self::branch::Settlement;
+pub use self::changes::{Change, ChangeKind, Changes};
 use self::channel::{Answer, OUTPUT_LIMIT};
 use self::command::DEFAULT_TIMEOUT;
 pub use self::command::{Code, Command};
+pub use self::eval::{EvalEvent, Evaluating};
 pub use self::files::{Download, FileInfo, FileKind, Files, Upload};
 use self::guest::Setting;
 pub use self::info::{SandboxId, SandboxInfo, SandboxStatus};
+pub use self::jobs::{JobInfo, Jobs};
 pub(crate) use self::mounts::Bequest;
 pub use self::options::{BranchOptions, SpawnOptions};
 pub use self::process::{Exit, Process, ProcessControl, ProcessEvent, ProcessInput};
@@ -113,28 +120,6 @@ impl Sandbox {
         })
     }
 
-    /// Runs code in the warm interpreter, whose names persist. Evals run one after another.
-    pub async fn eval(&self, code: impl Into<Code>) -> Result<Evaluation> {
-        let code: Code = code.into();
-        code.check()?;
-        let eval = Eval { code: code.source, timeout: code.timeout, output_limit: OUTPUT_LIMIT };
-        let Answer { reply: Reply::Evaluated(done), stdout, stderr } =
-            self.call(Request::Eval(eval), code.timeout).await?
-        else {
-            return Err(self.wrong_reply());
-        };
-        let is_json = |text: &String| serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok();
-        Ok(Evaluation {
-            result: done.result,
-            value_json: done.value.filter(is_json),
-            error: done.error,
-            stdout,
-            stderr,
-            timed_out: done.timed_out,
-            truncated: done.truncated,
-        })
-    }
-
     /// The newest 256 KiB of its console, which is there after a failure too.
     pub async fn logs(&self) -> Result<Vec<u8>> {
         let console =
@@ -161,6 +146,12 @@ impl Sandbox {
             )));
         }
         let tag = options.tag.map_or_else(|| self.branch_tag(), Ok)?;
+        if options.replace && self.root.snapshot(&tag).await.is_ok() {
+            let destination = self.root.destination(tag, true).await?;
+            let (record, contents) = self.capture().await?;
+            let record = Record { chained: options.parent.is_some(), ..record };
+            return destination.store(record, contents).await;
+        }
         let naming = if options.wait { Naming::Awaited(tag) } else { Naming::Polled(tag) };
         let (mut reservation, snapshot) = self.root.reserve_branch(naming).await?;
         reservation.chained = options.parent.is_some();

@@ -134,11 +134,12 @@ pub struct BranchOptions {
     pub(crate) tag: Option<Tag>,
     pub(crate) parent: Option<Tag>,
     pub(crate) wait: bool,
+    pub(crate) replace: bool,
 }
 
 impl Default for BranchOptions {
     fn default() -> Self {
-        Self { tag: None, parent: None, wait: true }
+        Self { tag: None, parent: None, wait: true, replace: false }
     }
 }
 
@@ -157,6 +158,12 @@ impl BranchOptions {
     /// With `false`, the call returns after the pause, while the snapshot is still being written.
     pub fn wait(self, wait: bool) -> Self {
         Self { wait, ..self }
+    }
+
+    /// With `true`, a snapshot that has the tag gives way once the new one is durable. The call then
+    /// always waits for that.
+    pub fn replace(self, replace: bool) -> Self {
+        Self { replace, ..self }
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use offshoot_agent::protocol::{self, Control, Input, Reply, Request, Start, Streams, WindowSize};
 
 use super::call::{Peer, accepted};
-use super::channel::{Receiver, Sender};
+use super::channel::{Channel, Receiver, Sender};
 use crate::error::Result;
 use crate::{Command, Error, Sandbox};
 
@@ -22,6 +22,8 @@ pub struct Process {
     pid: u32,
     receiver: Receiver,
     input: Option<ProcessInput>,
+    /// A job's unused half. If that closed, its guest would take this listener for gone.
+    _idle: Option<Sender>,
     /// What came before the first call for it.
     early: VecDeque<ProcessEvent>,
     exit: Option<Exit>,
@@ -83,7 +85,8 @@ impl Sandbox {
             .into_iter()
             .collect();
         let input = Some(ProcessInput(channel.sender));
-        Ok(Process { peer, pid, receiver: channel.receiver, input, early, exit, detached: false })
+        let receiver = channel.receiver;
+        Ok(Process { peer, pid, receiver, input, _idle: None, early, exit, detached: false })
     }
 
     /// The process that [`Self::start`] gave this id, here or in this sandbox's source.
@@ -99,6 +102,12 @@ impl Exit {
 }
 
 impl Process {
+    pub(super) fn of_job(peer: Peer, pid: u32, channel: Channel) -> Self {
+        let Channel { sender, receiver } = channel;
+        let (input, early, exit) = Default::default();
+        Self { peer, pid, receiver, input, _idle: Some(sender), early, exit, detached: true }
+    }
+
     /// Its id in the guest, or 0 if the program could not be run.
     pub fn pid(&self) -> u32 {
         self.pid

@@ -8,6 +8,7 @@ mod exec;
 mod files;
 mod folder;
 mod interpreter;
+mod jobs;
 mod network;
 mod output;
 mod reaper;
@@ -17,6 +18,7 @@ mod stream;
 mod sys;
 mod tunnel;
 mod user;
+mod watch;
 
 use std::process::ExitCode;
 

@@ -25,6 +25,11 @@ pub fn poll_until(fds: &mut [PollFd<'_>], deadline: Option<Instant>) -> bool {
     }
 }
 
+/// Whether it is so now, or has been hung up on.
+pub fn is_ready(fd: &impl AsFd, flags: PollFlags) -> bool {
+    poll(&mut [PollFd::new(fd, flags)], Some(&Timespec::default())).is_ok_and(|ready| ready > 0)
+}
+
 /// The reading ends of a process's stdout and stderr. Each is dropped at its end of file.
 pub struct Pipes([Option<OwnedFd>; 2]);
 

@@ -13,7 +13,9 @@ use offshoot_agent::protocol::{AGENT_PORT, READY_PORT, Reply, Request};
 use rustix::net::{SocketFlags, accept_with};
 
 use crate::caller::Caller;
-use crate::{environment, exec, files, folder, interpreter, refresh, stream, sys, tunnel};
+use crate::{
+    environment, exec, files, folder, interpreter, jobs, refresh, stream, sys, tunnel, watch,
+};
 
 /// Threads that wait in `accept`. They are part of the snapshot, so a new child starts none.
 const SPARE_THREADS: usize = 4;
@@ -92,6 +94,15 @@ impl Server {
                 }
                 Request::Dial(port) => return tunnel::run(port, caller),
                 Request::ServeFolder(mount) => return folder::serve(mount, caller),
+                Request::Jobs(request) => match jobs::run(request, &mut caller).transpose() {
+                    Some(reply) => reply,
+                    None => return,
+                },
+                Request::Watch(request) => watch::run(&request, &mut caller),
+                Request::Interrupt { force } => {
+                    interpreter::interrupt(force);
+                    Ok(Reply::Done)
+                }
             };
             caller.conclude(reply);
         }

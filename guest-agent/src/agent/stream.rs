@@ -15,7 +15,7 @@ use std::thread;
 use std::time::Instant;
 
 use offshoot_agent::early::doing;
-use offshoot_agent::protocol::{Control, Exit, Reply, Start, Streams, WindowSize};
+use offshoot_agent::protocol::{Control, Exec, Exit, Reply, Start, Streams, WindowSize};
 use rustix::event::{PollFd, PollFlags};
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 use rustix::termios::{Winsize, tcsetwinsize};
@@ -23,7 +23,7 @@ use rustix::termios::{Winsize, tcsetwinsize};
 use crate::caller::{Caller, Inflow};
 use crate::cgroup::Cgroup;
 use crate::exec::{self, TIMED_OUT};
-use crate::output::{Allowance, Pipes, poll_until};
+use crate::output::{Allowance, Pipes, is_ready, poll_until};
 use crate::reaper::Process;
 use crate::sys;
 
@@ -34,30 +34,60 @@ const TERMINAL_READS: usize = 32;
 
 static RUNNING: Mutex<BTreeMap<u32, Arc<Running>>> = Mutex::new(BTreeMap::new());
 
-struct Running {
+pub struct Running {
+    pub pid: u32,
     process: Process,
     cgroup: Cgroup,
     terminal: Option<OwnedFd>,
     timed_out: AtomicBool,
 }
 
-pub fn run(Start { exec, streams }: Start, caller: &mut Caller) -> io::Result<Reply> {
+/// A process, and our ends of its streams. [`Running::relay`] must follow.
+pub struct Launched {
+    pub running: Arc<Running>,
+    pub input: Option<File>,
+    pub pipes: Pipes,
+}
+
+pub fn run(mut start: Start, caller: &mut Caller) -> io::Result<Reply> {
+    let connection = caller.connection().try_clone()?;
+    let Launched { running, input, pipes } = match launch(&start, caller)? {
+        Ok(launched) => launched,
+        Err(not_run) => return Ok(not_run),
+    };
+    caller.send(&Reply::Started(running.pid));
+    let (fed, first) = (Arc::clone(&running), std::mem::take(&mut start.exec.stdin));
+    let feeder = input
+        .map(|input| thread::Builder::new().spawn(move || fed.feed(input, &first, connection)));
+    feeder.transpose().inspect_err(|_| running.abandon())?;
+    running.relay(pipes, &start.exec, |reply| caller.send(reply)).map(Reply::Exited)
+}
+
+/// The inner error is the last reply for a program that cannot be run.
+pub fn launch(
+    Start { exec, streams }: &Start,
+    caller: &mut Caller,
+) -> io::Result<Result<Launched, Reply>> {
     let cgroup = Cgroup::new()?;
-    let mut command = exec::prepare(&exec, &cgroup, matches!(streams, Streams::Terminal(_)))?;
-    let terminal = connect(&mut command, &streams)?;
+    let mut command = exec::prepare(exec, &cgroup, matches!(streams, Streams::Terminal(_)))?;
+    let terminal = connect(&mut command, streams)?;
+    let copy = || terminal.as_ref().map(OwnedFd::try_clone).transpose();
+    let (input, output) = (copy()?, copy()?);
     let (process, child) = match Process::spawn(&mut command) {
         Ok(spawned) => spawned,
-        Err(error) => return Ok(exec::not_run(&exec, &error, caller)),
+        Err(error) => return Ok(Err(exec::not_run(exec, &error, caller))),
     };
     drop(command);
 
     let pid = child.id();
-    let running = Arc::new(Running { process, cgroup, terminal, timed_out: false.into() });
+    let running = Arc::new(Running { pid, process, cgroup, terminal, timed_out: false.into() });
     RUNNING.lock().unwrap().insert(pid, Arc::clone(&running));
-    caller.send(&Reply::Started(pid));
-    let ended = attend(&running, child, exec, caller).inspect_err(|_| drop(running.cgroup.kill()));
-    RUNNING.lock().unwrap().remove(&pid);
-    ended.map(Reply::Exited)
+    let input = input.or(child.stdin.map(Into::into)).map(File::from);
+    let unblocked = input.iter().try_for_each(|input| rustix::io::ioctl_fionbio(input, true));
+    unblocked.inspect_err(|_| running.abandon())?;
+    let pipes = Pipes::new(output.or(child.stdout.map(Into::into)), child.stderr.map(Into::into));
+    let pipes = pipes.inspect_err(|_| running.abandon())?;
+    Ok(Ok(Launched { running, input, pipes }))
 }
 
 /// Gives the command its streams. Returns the master of its terminal, if it has one.
@@ -90,52 +120,60 @@ fn resize(terminal: &OwnedFd, WindowSize { cols, rows }: WindowSize) -> io::Resu
     Ok(tcsetwinsize(terminal, Winsize { ws_col: cols, ws_row: rows, ws_xpixel: 0, ws_ypixel: 0 })?)
 }
 
-fn attend(
-    running: &Arc<Running>,
-    child: std::process::Child,
-    exec: offshoot_agent::protocol::Exec,
-    caller: &mut Caller,
-) -> io::Result<Exit> {
-    let terminal = || running.terminal.as_ref().map(OwnedFd::try_clone).transpose();
-    let mut pipes =
-        Pipes::new(terminal()?.or(child.stdout.map(Into::into)), child.stderr.map(Into::into))?;
-    if let Some(input) = terminal()?.or(child.stdin.map(Into::into)) {
-        let (fed, connection) = (Arc::clone(running), caller.connection().try_clone()?);
-        thread::Builder::new().spawn(move || fed.feed(input.into(), &exec.stdin, connection))?;
-    }
-    // On a thread of its own, since this one may be waiting for a slow reader.
-    if let Some(deadline) = Instant::now().checked_add(exec.timeout) {
-        let watched = Arc::clone(running);
-        thread::Builder::new().spawn(move || watched.end_at(deadline))?;
-    }
-
-    let mut allowance = Allowance::new(exec.output_limit);
-    let mut forward =
-        |stream, bytes| allowance.admit(stream, bytes).iter().for_each(|reply| caller.send(reply));
-    loop {
-        let mut fds = vec![PollFd::new(&running.process, PollFlags::IN)];
-        fds.extend(pipes.open().map(|pipe| PollFd::from_borrowed_fd(pipe, PollFlags::IN)));
-        poll_until(&mut fds, None);
-        let ended = !fds[0].revents().is_empty();
-        pipes.drain(&mut forward);
-        if ended {
-            break;
-        }
-    }
-    if running.terminal.is_some() {
-        (0..TERMINAL_READS).for_each(|_| pipes.drain(&mut forward));
-    } else {
-        pipes.discard_the_rest();
-    }
-    let (code, timed_out) = (running.process.wait(), running.timed_out.load(Ordering::SeqCst));
-    Ok(Exit {
-        code: if timed_out { TIMED_OUT } else { code },
-        timed_out,
-        truncated: allowance.truncated,
-    })
-}
-
 impl Running {
+    /// Passes the output on until the process ends, and keeps its timeout.
+    pub fn relay(
+        self: &Arc<Self>,
+        mut pipes: Pipes,
+        exec: &Exec,
+        mut send: impl FnMut(&Reply),
+    ) -> io::Result<Exit> {
+        // On a thread of its own, since this one may be waiting for a slow reader.
+        if let Some(deadline) = Instant::now().checked_add(exec.timeout) {
+            let watched = Arc::clone(self);
+            let watcher = thread::Builder::new().spawn(move || watched.end_at(deadline));
+            watcher.inspect_err(|_| self.abandon())?;
+        }
+
+        let mut allowance = Allowance::new(exec.output_limit);
+        let mut forward = |stream, bytes| allowance.admit(stream, bytes).iter().for_each(&mut send);
+        loop {
+            let mut fds = vec![PollFd::new(&self.process, PollFlags::IN)];
+            fds.extend(pipes.open().map(|pipe| PollFd::from_borrowed_fd(pipe, PollFlags::IN)));
+            poll_until(&mut fds, None);
+            let ended = !fds[0].revents().is_empty();
+            pipes.drain(&mut forward);
+            if ended {
+                break;
+            }
+        }
+        if self.has_terminal() {
+            (0..TERMINAL_READS).for_each(|_| pipes.drain(&mut forward));
+        } else {
+            pipes.discard_the_rest();
+        }
+        let (code, timed_out) = (self.process.wait(), self.timed_out.load(Ordering::SeqCst));
+        RUNNING.lock().unwrap().remove(&self.pid);
+        Ok(Exit {
+            code: if timed_out { TIMED_OUT } else { code },
+            timed_out,
+            truncated: allowance.truncated,
+        })
+    }
+
+    pub fn has_terminal(&self) -> bool {
+        self.terminal.is_some()
+    }
+
+    pub fn has_ended(&self) -> bool {
+        is_ready(&self.process, PollFlags::IN)
+    }
+
+    fn abandon(&self) {
+        let _ = self.cgroup.kill();
+        RUNNING.lock().unwrap().remove(&self.pid);
+    }
+
     /// Gives false if the deadline came first.
     fn await_end(&self, deadline: Option<Instant>) -> bool {
         poll_until(&mut [PollFd::new(&self.process, PollFlags::IN)], deadline)
@@ -148,27 +186,28 @@ impl Running {
         }
     }
 
-    fn feed(&self, input: File, first: &[u8], connection: File) {
-        let _ = rustix::io::ioctl_fionbio(&input, true);
-        // Input that the process does not want is dropped, so that its writer is not stuck.
-        let write = |mut bytes: &[u8]| {
-            while !bytes.is_empty() {
-                match (&input).write(bytes) {
-                    Ok(len) => bytes = &bytes[len..],
-                    Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                        let mut fds = [
-                            PollFd::new(&input, PollFlags::OUT),
-                            PollFd::new(&self.process, PollFlags::IN),
-                        ];
-                        poll_until(&mut fds, None);
-                        if !fds[0].revents().contains(PollFlags::OUT) {
-                            break;
-                        }
+    /// Input that the process does not want is dropped, so that its writer is not stuck.
+    pub fn write(&self, mut input: &File, mut bytes: &[u8]) {
+        while !bytes.is_empty() {
+            match input.write(bytes) {
+                Ok(len) => bytes = &bytes[len..],
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                    let mut fds = [
+                        PollFd::new(input, PollFlags::OUT),
+                        PollFd::new(&self.process, PollFlags::IN),
+                    ];
+                    poll_until(&mut fds, None);
+                    if !fds[0].revents().contains(PollFlags::OUT) {
+                        break;
                     }
-                    Err(_) => break,
                 }
+                Err(_) => break,
             }
-        };
+        }
+    }
+
+    fn feed(&self, input: File, first: &[u8], connection: File) {
+        let write = |bytes: &[u8]| self.write(&input, bytes);
         write(first);
         let poured = Inflow::new(&connection).pour(|bytes| {
             write(bytes);

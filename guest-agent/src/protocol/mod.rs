@@ -9,6 +9,8 @@
 
 pub mod files;
 pub mod folder;
+pub mod jobs;
+pub mod watch;
 
 use std::net::Ipv4Addr;
 use std::time::Duration;
@@ -52,6 +54,12 @@ pub enum Request {
     /// Mount a host folder, unless it is mounted. After [`Reply::Done`], the agent sends
     /// [`folder::Call`]s on the connection.
     ServeFolder(folder::Mount),
+    Jobs(jobs::Request),
+    Watch(watch::Request),
+    /// Interrupt the eval that is running, or by force end the interpreter. Answered by [`Reply::Done`].
+    Interrupt {
+        force: bool,
+    },
 }
 
 /// A stream into the guest. One that stops without its end is broken.
@@ -77,6 +85,9 @@ pub enum Reply {
     /// With the process's id.
     Started(u32),
     Entries(Vec<files::Entry>),
+    /// The id and the note of each.
+    Jobs(Vec<(u32, String)>),
+    Changes(Vec<watch::Change>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -15,6 +15,9 @@ pub struct Replacement<'a> {
 }
 
 impl<'a> Replacement<'a> {
+    /// How every temporary name starts.
+    pub const PREFIX: &'static str = ".offshoot-";
+
     /// `make` creates it under the name that it is given.
     pub fn of<T>(
         dir: &'a impl AsFd,
@@ -22,7 +25,7 @@ impl<'a> Replacement<'a> {
     ) -> io::Result<(Self, T)> {
         // Forks that share a folder have the same hash keys, and different clocks.
         let random = RandomState::new().hash_one(std::time::SystemTime::now());
-        let name = format!(".offshoot-{random:016x}");
+        let name = format!("{}{random:016x}", Self::PREFIX);
         let made = make(&name)?;
         Ok((Self { dir: dir.as_fd(), name }, made))
     }

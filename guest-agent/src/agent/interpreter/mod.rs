@@ -148,3 +148,12 @@ pub fn eval(request: &Eval, caller: &mut Caller) -> io::Result<Evaluation> {
     evaluation.truncated |= capture.finish();
     Ok(evaluation)
 }
+
+/// The driver ignores an interrupt while no code runs.
+pub fn interrupt(force: bool) {
+    match running() {
+        Some(session) if force => session.end(),
+        Some(session) => session.interrupt(),
+        None => {}
+    }
+}

@@ -116,6 +116,11 @@ impl Session {
         }
     }
 
+    /// Leaves the exit status to the eval that is waiting.
+    pub fn end(&self) {
+        self.process.signal(libc::SIGKILL);
+    }
+
     pub fn kill(&self) -> i32 {
         self.process.signal(libc::SIGKILL);
         self.process.wait()
