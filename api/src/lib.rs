@@ -3,6 +3,7 @@
 //! The routes are the stable interface. This crate is the daemon's own, and is not.
 
 pub mod client;
+mod e2b;
 pub mod gateway;
 pub mod tls;
 mod token;

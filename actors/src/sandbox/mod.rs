@@ -31,7 +31,6 @@ mod warm;
 use std::hash::{BuildHasher, RandomState};
 use std::time::{Duration, SystemTime};
 
-use offshoot_agent::protocol::{Eval, Reply, Request};
 use offshoot_agent::protocol::{Language, Reply, Request};
 use offshoot_store::{Contents, Record};
 use ractor::{ActorId, ActorRef};

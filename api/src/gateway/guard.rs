@@ -10,23 +10,34 @@ use super::refusal::Refusal;
 use crate::Token;
 
 pub fn admit(token: Option<&Token>, headers: &HeaderMap) -> Result<(), Refusal> {
-    let text = |name: &str| headers.get(name).map(|value| value.to_str().unwrap_or("?"));
-    let refuse = |why: &str| Err(Refusal(StatusCode::FORBIDDEN, why.into()));
-    let host = text(HOST.as_str());
-    // Some WebSocket clients give the daemon itself as their origin. It serves no pages.
-    let is_foreign =
-        |origin: &str| origin.split_once("://").is_none_or(|(_, site)| Some(site) != host);
-    if text(ORIGIN.as_str()).is_some_and(is_foreign)
-        || matches!(text("sec-fetch-site"), Some("cross-site" | "same-site"))
-    {
-        return refuse("requests from web pages are refused");
-    }
+    refuse_pages(headers)?;
     match token {
         Some(token) => authenticate(token, headers),
         // A page can make its own name lead to loopback, and then has the daemon's origin.
-        None if host.is_none_or(is_loopback) => Ok(()),
-        None => refuse("without a token, the Host header must be localhost or a loopback address"),
+        None if text(headers, HOST.as_str()).is_none_or(is_loopback) => Ok(()),
+        None => forbid("without a token, the Host header must be localhost or a loopback address"),
     }
+}
+
+pub fn refuse_pages(headers: &HeaderMap) -> Result<(), Refusal> {
+    let host = text(headers, HOST.as_str());
+    // Some WebSocket clients give the daemon itself as their origin. It serves no pages.
+    let is_foreign =
+        |origin: &str| origin.split_once("://").is_none_or(|(_, site)| Some(site) != host);
+    if text(headers, ORIGIN.as_str()).is_some_and(is_foreign)
+        || matches!(text(headers, "sec-fetch-site"), Some("cross-site" | "same-site"))
+    {
+        return forbid("requests from web pages are refused");
+    }
+    Ok(())
+}
+
+fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+    headers.get(name).map(|value| value.to_str().unwrap_or("?"))
+}
+
+fn forbid(why: &str) -> Result<(), Refusal> {
+    Err(Refusal(StatusCode::FORBIDDEN, why.into()))
 }
 
 fn is_loopback(host: &str) -> bool {

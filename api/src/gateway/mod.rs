@@ -2,11 +2,11 @@
 
 mod audit;
 mod files;
-mod guard;
+pub(crate) mod guard;
 mod metrics;
 mod packs;
-mod refusal;
-mod request;
+pub(crate) mod refusal;
+pub(crate) mod request;
 mod routes;
 mod sandboxes;
 mod snapshots;
@@ -28,9 +28,9 @@ use tokio_util::either::Either;
 
 pub use self::audit::AuditLog;
 use self::metrics::Metrics;
-use crate::Token;
 use crate::tls::Identity;
 use crate::types::Accel;
+use crate::{Token, e2b};
 
 /// How long a connection may send no request. Clients' pools give theirs up well before this.
 const IDLE_LIMIT: Duration = Duration::from_secs(300);
@@ -58,6 +58,7 @@ struct Serving {
     gateway: Gateway,
     metrics: Metrics,
     turns: Semaphore,
+    e2b: Arc<e2b::Registry>,
 }
 
 impl Gateway {
@@ -68,7 +69,8 @@ impl Gateway {
             Metrics::new(&self.runtime),
             Semaphore::new(self.max_requests as usize),
         );
-        let serving = Arc::new(Serving { gateway: self, metrics, turns });
+        let e2b = e2b::Registry::open(self.runtime.clone()).await;
+        let serving = Arc::new(Serving { gateway: self, metrics, turns, e2b });
         let service = TowerToHyperService::new(warp::service(routes::filter(serving)));
         // Each connection holds a receiver.
         let closing = watch::Sender::new(());

@@ -4,6 +4,7 @@ use std::pin::Pin;
 
 use bytes::{Buf, Bytes};
 use futures_util::{Stream, StreamExt, TryStreamExt};
+use hyper::upgrade::OnUpgrade;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use warp::http::header::{CONTENT_TYPE, EXPECT};
 use warp::http::{HeaderMap, StatusCode};
@@ -13,12 +14,14 @@ use super::refusal::Refusal;
 
 pub const MAX_BODY: usize = 2 << 20;
 
-type Chunks = Pin<Box<dyn Stream<Item = Result<Bytes, warp::Error>> + Send>>;
+pub type Chunks = Pin<Box<dyn Stream<Item = Result<Bytes, warp::Error>> + Send>>;
 
 /// All of a request but its method and path. The body has not been read.
 pub struct Request {
     pub headers: HeaderMap,
-    query: String,
+    pub query: String,
+    /// The bare connection, for an upgrade that is passed on.
+    pub takeover: Option<OnUpgrade>,
     upgrade: Option<Ws>,
     body: Chunks,
     /// Whether the client waits for leave to send its body.
@@ -29,11 +32,12 @@ impl Request {
     pub fn new(
         headers: HeaderMap,
         query: String,
+        takeover: Option<OnUpgrade>,
         upgrade: Option<Ws>,
         body: impl Stream<Item = Result<impl Buf, warp::Error>> + Send + 'static,
     ) -> Self {
         let body = body.map_ok(|mut chunk| chunk.copy_to_bytes(chunk.remaining())).fuse().boxed();
-        Self { waits: headers.contains_key(EXPECT), headers, query, upgrade, body }
+        Self { waits: headers.contains_key(EXPECT), headers, query, takeover, upgrade, body }
     }
 
     pub fn query<T: DeserializeOwned>(&self) -> Result<T, Refusal> {
@@ -56,6 +60,12 @@ impl Request {
         chunk.map_err(|error| Refusal::bad_request(format!("cannot read the body: {error}")))
     }
 
+    /// All that is left of the body.
+    pub fn body(&mut self) -> Chunks {
+        self.waits = false;
+        std::mem::replace(&mut self.body, futures_util::stream::empty().boxed())
+    }
+
     /// Reads what the handler has left, while the reply leaves. A client that is cut off while it
     /// sends may never see the reply.
     pub fn discard(mut self) {
@@ -65,12 +75,16 @@ impl Request {
     }
 
     pub async fn json<T: DeserializeOwned>(&mut self) -> Result<T, Refusal> {
+        self.json_within(MAX_BODY).await
+    }
+
+    pub async fn json_within<T: DeserializeOwned>(&mut self, limit: usize) -> Result<T, Refusal> {
         let mut bytes = Vec::new();
         while let Some(chunk) = self.chunk().await? {
-            if bytes.len() + chunk.len() > MAX_BODY {
+            if bytes.len() + chunk.len() > limit {
                 return Err(Refusal(
                     StatusCode::PAYLOAD_TOO_LARGE,
-                    "the body is larger than 2 MiB".into(),
+                    format!("the body is larger than {} MiB", limit >> 20),
                 ));
             }
             bytes.extend(chunk);

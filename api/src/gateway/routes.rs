@@ -18,6 +18,7 @@ use super::audit::Audited;
 use super::refusal::{Outcome, Refusal, json};
 use super::request::Request;
 use super::{Gateway, Serving, files, guard, packs, sandboxes, snapshots, sockets, workspaces};
+use crate::e2b;
 use crate::types::Version;
 
 pub fn filter(
@@ -27,6 +28,7 @@ pub fn filter(
     let upgrade = warp::ws().map(Some).or_else(|_| async { Ok::<_, Infallible>((None,)) });
     let request = warp::header::headers_cloned()
         .and(query)
+        .and(warp::ext::optional())
         .and(upgrade)
         .and(warp::body::stream())
         .map(Request::new);
@@ -39,7 +41,8 @@ pub fn filter(
 }
 
 async fn answer(serving: &Serving, method: &str, path: &str, mut request: Request) -> Response {
-    if path == "/healthz" {
+    let for_e2b = e2b::Target::of(path, &request.headers);
+    if for_e2b.is_none() && path == "/healthz" {
         return route(serving, method, path, &mut request)
             .await
             .unwrap_or_else(Refusal::into_response);
@@ -48,24 +51,31 @@ async fn answer(serving: &Serving, method: &str, path: &str, mut request: Reques
         request.headers.get(USER_AGENT).and_then(|value| value.to_str().ok()).unwrap_or_default();
     let mut audited =
         serving.gateway.audit.as_ref().map(|log| Audited::begin(log, method, path, agent));
-    let outcome = async {
-        guard::admit(serving.gateway.token.as_ref(), &request.headers)?;
-        // Requests that hang must not keep anyone from seeing that, or from ending their sandboxes.
+    // Requests that hang must not keep anyone from seeing that, or from ending their sandboxes.
+    let turn = || {
         let turn = (method != "DELETE" && path != "/metrics").then(|| serving.turns.try_acquire());
-        let outcome = match turn.transpose() {
-            Ok(_turn) => route(serving, method, path, &mut request).await,
-            Err(_) => Err(Refusal(
-                StatusCode::SERVICE_UNAVAILABLE,
-                format!(
-                    "too many requests are in flight: the most is {}",
-                    serving.gateway.max_requests
-                ),
-            )),
-        };
-        request.discard();
-        outcome
+        turn.transpose().map_err(|_| {
+            let most = serving.gateway.max_requests;
+            let why = format!("too many requests are in flight: the most is {most}");
+            Refusal(StatusCode::SERVICE_UNAVAILABLE, why)
+        })
     };
-    let response = outcome.await.unwrap_or_else(Refusal::into_response);
+    let token = serving.gateway.token.as_ref();
+    let response = if let Some(target) = for_e2b {
+        let call = e2b::Call { registry: &serving.e2b, token, method, path };
+        e2b::answer(call, target, request, turn).await
+    } else {
+        let outcome = async {
+            guard::admit(token, &request.headers)?;
+            let outcome = match turn() {
+                Ok(_turn) => route(serving, method, path, &mut request).await,
+                Err(refusal) => Err(refusal),
+            };
+            request.discard();
+            outcome
+        };
+        outcome.await.unwrap_or_else(Refusal::into_response)
+    };
     serving.metrics.answered(response.status());
     audited.iter_mut().for_each(|audited| audited.status = response.status().as_u16());
     response

@@ -1,0 +1,121 @@
+//! Who may call what.
+//!
+//! | What | Takes |
+//! |---|---|
+//! | The control plane | The daemon's token |
+//! | Commands, files and code | The sandbox's access token, or for a file a URL signed with that |
+//! | Contexts | Either of the sandbox's tokens, since the SDK sends only the traffic token there |
+//! | The guest's own ports | The sandbox's id, which cannot be guessed, and its traffic token if it is private |
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
+use rustix::rand::{GetRandomFlags, getrandom};
+use serde::Deserialize;
+use sha2::{Digest, Sha256};
+use subtle::ConstantTimeEq;
+use warp::http::StatusCode;
+
+use super::registry::Entry;
+use super::{CODE_PORT, Call, ENVD_PORT, Fault, Target, header};
+use crate::gateway::guard;
+use crate::gateway::request::Request;
+
+pub const ACCESS_TOKEN: &str = "x-access-token";
+pub const TRAFFIC_TOKEN: &str = "e2b-traffic-access-token";
+
+#[derive(Deserialize)]
+struct Signature {
+    #[serde(default)]
+    path: String,
+    #[serde(default)]
+    username: String,
+    signature: Option<String>,
+    signature_expiration: Option<u32>,
+}
+
+/// So many random bytes, in hexadecimal.
+pub fn random<const BYTES: usize>() -> String {
+    let mut bytes = [0u8; BYTES];
+    getrandom(&mut bytes[..], GetRandomFlags::empty()).expect("so few bytes are always given");
+    bytes.map(|byte| format!("{byte:02x}")).concat()
+}
+
+/// Gives the sandbox and the port, or `None` for the control plane.
+pub fn admit(
+    call: &Call<'_>,
+    target: &Target,
+    request: &Request,
+) -> Result<Option<(Arc<Entry>, u16)>, Fault> {
+    let (id, port) = match target {
+        Target::Control => return admit_to_control(call, request).map(|()| None),
+        Target::Signed => return signer(call.registry.all(), call, request).map(Some),
+        Target::Inside { id, port } => (id, *port),
+    };
+    let entry = call.registry.get(id)?;
+    let record = entry.record();
+    let has = |name, token: &str| header(&request.headers, name).is_some_and(|it| same(it, token));
+    let (access, traffic) =
+        (has(ACCESS_TOKEN, &record.access_token), has(TRAFFIC_TOKEN, &record.traffic_token));
+    let (admitted, needed) = match port {
+        0 => return Err(Fault::bad_request("the port is not a number from 1 to 65535")),
+        ENVD_PORT if !access && call.path == "/files" => {
+            return signer(vec![entry], call, request).map(Some);
+        }
+        ENVD_PORT | CODE_PORT => {
+            guard::refuse_pages(&request.headers)?;
+            let is_context = port == CODE_PORT && call.path.starts_with("/contexts");
+            (access || (traffic && is_context), "X-Access-Token")
+        }
+        _ => (traffic || !record.terms.private, "E2B-Traffic-Access-Token"),
+    };
+    if !admitted {
+        return Err(unauthorized(format!("missing or invalid {needed} for sandbox {id}")));
+    }
+    Ok(Some((entry, port)))
+}
+
+fn admit_to_control(call: &Call<'_>, request: &Request) -> Result<(), Fault> {
+    let (Some(token), Some(key)) = (call.token, request.headers.get("x-api-key")) else {
+        return Ok(guard::admit(call.token, &request.headers)?);
+    };
+    guard::refuse_pages(&request.headers)?;
+    if !token.matches(key.as_bytes()) {
+        return Err(unauthorized("E2B_API_KEY must be the daemon's token".into()));
+    }
+    Ok(())
+}
+
+/// A page may follow such a URL: it cannot make one.
+fn signer(
+    candidates: Vec<Arc<Entry>>,
+    call: &Call<'_>,
+    request: &Request,
+) -> Result<(Arc<Entry>, u16), Fault> {
+    let Signature { path, username, signature, signature_expiration: expiry } = request.query()?;
+    let signature = signature.ok_or_else(|| {
+        unauthorized("missing or invalid X-Access-Token, and no signature".into())
+    })?;
+    let operation = if call.method == "GET" { "read" } else { "write" };
+    let until = expiry.map(|seconds| format!(":{seconds}")).unwrap_or_default();
+    let has_signed = |entry: &Arc<Entry>| {
+        let text = format!("{path}:{operation}:{username}:{}{until}", entry.record().access_token);
+        same(&signature, &format!("v1_{}", BASE64_STANDARD_NO_PAD.encode(Sha256::digest(text))))
+    };
+    let entry = candidates.into_iter().find(has_signed);
+    let entry = entry.ok_or_else(|| unauthorized("the URL's signature is invalid".into()))?;
+    let end = expiry.map(|seconds| SystemTime::UNIX_EPOCH + Duration::from_secs(seconds.into()));
+    if end.is_some_and(|end| end < SystemTime::now()) {
+        return Err(unauthorized("the URL's signature has expired".into()));
+    }
+    Ok((entry, ENVD_PORT))
+}
+
+fn same(offered: &str, secret: &str) -> bool {
+    offered.as_bytes().ct_eq(secret.as_bytes()).into()
+}
+
+fn unauthorized(why: String) -> Fault {
+    Fault::Other(StatusCode::UNAUTHORIZED, why)
+}

@@ -1,0 +1,84 @@
+//! E2B's snapshots. Each is one of the runtime's, and its id is the tag.
+
+use std::sync::Arc;
+
+use offshoot::{BranchOptions, SnapshotStatus, Tag};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use warp::Reply;
+use warp::http::StatusCode;
+
+use super::listing::{Order, page, position};
+use super::require_memory;
+use crate::e2b::access::random;
+use crate::e2b::record::{PAUSED_PREFIX, first_sandbox};
+use crate::e2b::registry::{Entry, Registry};
+use crate::e2b::{Fault, Outcome};
+use crate::gateway::refusal::json;
+
+#[derive(Deserialize)]
+pub struct Create {
+    name: Option<String>,
+    memory: Option<bool>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Query {
+    #[serde(rename = "sandboxID")]
+    sandbox: Option<String>,
+    name: Option<String>,
+    limit: Option<usize>,
+    next_token: Option<String>,
+}
+
+/// In E2B, `NAME` is short for `NAME:default`.
+pub fn tag(name: &str) -> Result<Tag, Fault> {
+    if name.starts_with(PAUSED_PREFIX) {
+        return Err(Fault::bad_request(format!("{name} is a name for a paused sandbox's state")));
+    }
+    Ok(name.strip_suffix(":default").unwrap_or(name).parse()?)
+}
+
+fn describe(tag: &Tag) -> Value {
+    json!({ "snapshotID": tag, "names": [tag] })
+}
+
+pub async fn create(entry: Arc<Entry>, Create { name, memory }: Create) -> Outcome {
+    require_memory(memory)?;
+    let tag = tag(&name.unwrap_or_else(|| format!("e2b-{}", random::<8>())))?;
+    let sandbox = entry.sandbox().await?;
+    sandbox.branch_with(BranchOptions::default().tag(tag.clone()).replace(true)).await?;
+    // The snapshot stands even if its sandbox has ended meanwhile.
+    let noted = entry.update(|record| {
+        record.branched.insert(sandbox.id().to_string());
+        Ok(())
+    });
+    let _ = noted.await;
+    Ok(json(StatusCode::CREATED, &describe(&tag)))
+}
+
+pub async fn list(registry: &Registry, query: Query) -> Outcome {
+    let name = query.name.as_deref().map(tag).transpose()?;
+    let sources = query.sandbox.map(|id| match registry.get(&id) {
+        Ok(entry) => entry.record().branched,
+        Err(_) => [first_sandbox(&id).to_owned()].into(),
+    });
+    let mut items = Vec::new();
+    for info in registry.runtime.snapshots().await?.iter().map(|snapshot| snapshot.info()) {
+        if let Some(source) = &info.branched_from
+            && info.status == SnapshotStatus::Ready
+            && !info.tag.as_str().starts_with(PAUSED_PREFIX)
+            && name.as_ref().is_none_or(|name| *name == info.tag)
+            && sources.as_ref().is_none_or(|sources| sources.contains(source.as_str()))
+        {
+            items.push((position(info.created_at, info.tag.as_str()), describe(&info.tag)));
+        }
+    }
+    page(items, Order::Desc, query.limit, query.next_token)
+}
+
+pub async fn delete(registry: &Registry, name: &str) -> Outcome {
+    registry.runtime.snapshot(&tag(name)?).await?.delete().await?;
+    Ok(StatusCode::NO_CONTENT.into_response())
+}

@@ -1,0 +1,191 @@
+//! `run_code` and its contexts, in the image's warm Python.
+//!
+//! Each call is one eval of `kernel.py`'s `handle`, which the first loads. Output comes as it is
+//! written, and the rest as the eval's result. So all state is in the guest, and forks have it.
+
+mod lines;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use offshoot::{Code, Error, EvalEvent, Evaluating, Evaluation, Sandbox};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::time::Instant;
+use warp::http::StatusCode;
+
+use self::lines::{Text, line};
+use super::{Outlet, streamed};
+use crate::e2b::registry::Entry;
+use crate::e2b::{Fault, Outcome};
+use crate::gateway::refusal::json;
+use crate::gateway::request::Request;
+
+/// Snapshots hold the modules that they have loaded. Rename it when the messages change.
+const MODULE: &str = "_offshoot_e2b_v1";
+const SOURCES: [&str; 2] = [include_str!("results.py"), include_str!("kernel.py")];
+/// The SDK keeps its timeout to itself, and hangs up when that has passed.
+const NO_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
+/// How long abandoned code gets to heed the interrupt, and how often that is sent.
+const INTERRUPT_GRACE: Duration = Duration::from_secs(10);
+const INTERRUPT_PERIOD: Duration = Duration::from_millis(500);
+
+#[derive(Deserialize)]
+struct Execute {
+    code: String,
+    context_id: Option<String>,
+    language: Option<String>,
+    env_vars: Option<BTreeMap<String, String>>,
+}
+
+#[derive(Deserialize)]
+struct NewContext {
+    language: Option<String>,
+    cwd: Option<String>,
+}
+
+/// What `handle` gives.
+#[derive(Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Answer {
+    Missing(String),
+    Done(Value),
+}
+
+pub async fn route(
+    entry: &Arc<Entry>,
+    sandbox: Sandbox,
+    method: &str,
+    path: &str,
+    request: &mut Request,
+) -> Outcome {
+    if sandbox.ping().await?.language.as_deref() != Some("python") {
+        return Err(Fault::unsupported("run_code in an image that has no warm Python"));
+    }
+    let call = match (method, &path.split('/').skip(1).collect::<Vec<_>>()[..]) {
+        ("POST", ["execute"]) => return execute(entry, sandbox, request.json().await?).await,
+        ("GET", ["contexts"]) => json!(["list_contexts"]),
+        ("POST", ["contexts"]) => {
+            let NewContext { language, cwd } = request.json().await?;
+            require_python(language)?;
+            json!(["create_context", cwd])
+        }
+        ("DELETE", ["contexts", id]) => json!(["remove_context", id]),
+        ("POST", ["contexts", id, "restart"]) => json!(["restart_context", id]),
+        _ => return Err(Fault::unsupported(format!("the interpreter's route {method} {path}"))),
+    };
+    let _turn = entry.interpreter.lock().await;
+    Ok(json(StatusCode::OK, &ask(&sandbox, &call).await?))
+}
+
+fn require_python(language: Option<String>) -> Result<(), Fault> {
+    match language.filter(|language| !language.eq_ignore_ascii_case("python")) {
+        Some(other) => Err(Fault::unsupported(format!("run_code in {other}, but only in Python"))),
+        None => Ok(()),
+    }
+}
+
+/// One expression, which leaves no name behind. A JSON string is a Python string too.
+fn code(call: &Value) -> Code {
+    let (sources, call) = (json!(SOURCES), json!(call.to_string()));
+    let load = format!(
+        "(lambda new: [exec(compile(source, '<{MODULE}>', 'exec'), vars(new)) for source in {sources}] \
+         and modules.setdefault('{MODULE}', new))(type(modules['sys'])('{MODULE}'))"
+    );
+    // The user's code may have given the names of built-ins to other things.
+    let module = json!(format!(
+        "(lambda modules: modules.get('{MODULE}') or {load})(__import__('sys').modules)"
+    ));
+    Code::new(format!("__import__('builtins').eval({module}, {{}}).handle({call})"))
+        .timeout(NO_TIMEOUT)
+}
+
+async fn ask(sandbox: &Sandbox, call: &Value) -> Result<Value, Fault> {
+    answer(sandbox.eval(code(call)).await?)
+}
+
+fn answer(done: Evaluation) -> Result<Value, Fault> {
+    let failed = |why| Err(Fault::Other(StatusCode::INTERNAL_SERVER_ERROR, why));
+    match (done.error, serde_json::from_str(&done.result.unwrap_or_default())) {
+        (Some(error), _) => failed(error),
+        (None, Ok(Answer::Done(value))) => Ok(value),
+        (None, Ok(Answer::Missing(why))) => Err(Fault::not_found(why)),
+        (None, Err(_)) if done.truncated => failed("OutputTooLarge: results over 16 MiB".into()),
+        (None, Err(error)) => failed(format!("InterpreterError: its answer is garbled: {error}")),
+    }
+}
+
+async fn execute(entry: &Entry, sandbox: Sandbox, request: Execute) -> Outcome {
+    require_python(request.language)?;
+    // Code whose caller gives up while it waits here never runs.
+    let turn = Arc::clone(&entry.interpreter).lock_owned().await;
+    if let Some(id) = &request.context_id {
+        ask(&sandbox, &json!(["describe_context", id])).await?;
+    }
+    let context = request.context_id.as_deref().unwrap_or("default");
+    let call = json!(["execute", context, request.code, request.env_vars.unwrap_or_default()]);
+    let mut evaluating = sandbox.start_eval(code(&call)).await?;
+    Ok(streamed("application/x-ndjson", |outlet| async move {
+        let ended = tokio::select! {
+            ended = relay(&mut evaluating, &outlet) => Some(ended),
+            () = outlet.closed() => None,
+        };
+        if ended.is_none() {
+            let _ = interrupt(&sandbox, evaluating).await;
+        }
+        drop(turn);
+        let lines = match ended {
+            None => return,
+            Some(Ok(done)) => Ok(conclude(done)),
+            Some(Err(error)) => Err(error.to_string()),
+        };
+        let _ = outlet.send(lines.map(Into::into)).await;
+    }))
+}
+
+async fn relay(evaluating: &mut Evaluating, outlet: &Outlet) -> Result<Evaluation, Error> {
+    let mut streams = [Text::new("stdout"), Text::new("stderr")];
+    loop {
+        let lines = match evaluating.next().await? {
+            EvalEvent::Stdout(bytes) => streams[0].push(&bytes),
+            EvalEvent::Stderr(bytes) => streams[1].push(&bytes),
+            EvalEvent::Ended(done) => return Ok(done),
+            _ => None,
+        };
+        if let Some(lines) = lines {
+            let _ = outlet.send(Ok(lines.into())).await;
+        }
+    }
+}
+
+/// The lines that follow the output.
+fn conclude(done: Evaluation) -> String {
+    let cut = done.truncated.then(|| Text::new("stderr").push(b"[output was cut at 16 MiB]\n"));
+    let events = match answer(done) {
+        Ok(Value::Array(events)) => events,
+        Ok(_) => Vec::new(),
+        Err(fault) => {
+            let (name, value) =
+                fault.message().split_once(": ").unwrap_or(("Error", fault.message()));
+            vec![json!({ "type": "error", "name": name, "value": value, "traceback": "" })]
+        }
+    };
+    let end = json!({ "type": "end_of_execution" });
+    cut.flatten().into_iter().chain(events.iter().chain([&end]).map(line)).collect()
+}
+
+/// Stops code that nobody waits for, since no other could run before it has ended.
+async fn interrupt(sandbox: &Sandbox, mut evaluating: Evaluating) -> Result<(), Error> {
+    let deadline = Instant::now() + INTERRUPT_GRACE;
+    loop {
+        sandbox.interrupt_eval(Instant::now() > deadline).await?;
+        let end = async {
+            while !matches!(evaluating.next().await?, EvalEvent::Ended(_)) {}
+            Ok(())
+        };
+        if let Ok(ended) = tokio::time::timeout(INTERRUPT_PERIOD, end).await {
+            return ended;
+        }
+    }
+}

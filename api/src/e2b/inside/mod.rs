@@ -1,0 +1,90 @@
+//! What E2B serves in a sandbox: envd, the code interpreter, and the guest's own ports. The daemon
+//! answers the first two itself, so an image needs nothing of E2B's.
+
+mod cells;
+mod filesystem;
+mod ports;
+mod process;
+mod rpc;
+mod transfer;
+
+use std::sync::Arc;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
+use futures_util::stream;
+use tokio::sync::mpsc;
+use warp::Reply;
+use warp::http::StatusCode;
+use warp::reply::{Response, with_header};
+
+use super::lifecycle::{DEFAULT_TIMEOUT, to_the_end};
+use super::record::State;
+use super::registry::Entry;
+use super::{CODE_PORT, Call, ENVD_PORT, Fault, Outcome, header};
+use crate::gateway::request::Request;
+
+const PROCESS: &str = "/process.Process/";
+const FILESYSTEM: &str = "/filesystem.Filesystem/";
+
+/// The pieces of a body. An error cuts the connection off.
+type Outlet = mpsc::Sender<Result<Bytes, String>>;
+
+pub fn is_rpc(path: &str) -> bool {
+    path.starts_with(PROCESS) || path.starts_with(FILESYSTEM)
+}
+
+pub async fn route(
+    call: &Call<'_>,
+    entry: &Arc<Entry>,
+    port: u16,
+    request: &mut Request,
+) -> Outcome {
+    let (method, path) = (call.method, call.path);
+    // The SDK asks for the health to learn why a call has ended, which must not undo a pause.
+    let wakes = (port, path) != (ENVD_PORT, "/health") && entry.record().terms.auto_resume;
+    let sandbox = match entry.sandbox().await {
+        Err(_) if wakes && entry.record().state == State::Paused => {
+            let paused = Arc::clone(entry);
+            to_the_end(async move { paused.resume(DEFAULT_TIMEOUT).await }).await?;
+            entry.sandbox().await?
+        }
+        found => found?,
+    };
+    match (port, method, path) {
+        (ENVD_PORT, "GET", "/health") => Ok(StatusCode::NO_CONTENT.into_response()),
+        (ENVD_PORT, "GET", "/files") => transfer::download(&sandbox, request).await,
+        (ENVD_PORT, "POST", "/files") => transfer::upload(&sandbox, request).await,
+        (ENVD_PORT, "POST", _) if path.starts_with(PROCESS) => {
+            process::route(&sandbox, &path[PROCESS.len()..], request).await
+        }
+        (ENVD_PORT, "POST", _) if path.starts_with(FILESYSTEM) => {
+            filesystem::route(&sandbox, &path[FILESYSTEM.len()..], request).await
+        }
+        (ENVD_PORT, ..) => Err(Fault::unsupported(format!("envd's route {method} {path}"))),
+        (CODE_PORT, ..) => cells::route(entry, sandbox, method, path, request).await,
+        _ => ports::forward(&sandbox, port, method, path, request).await,
+    }
+}
+
+/// The Unix user that a call names, as the user of Basic authentication.
+fn user(request: &Request) -> Result<Option<String>, Fault> {
+    let basic = header(&request.headers, "authorization").and_then(|it| it.strip_prefix("Basic "));
+    let name = |encoded| {
+        let pair = String::from_utf8(BASE64_STANDARD.decode(encoded).ok()?).ok()?;
+        Some(pair.rsplit_once(':')?.0.to_owned())
+    };
+    let invalid = || Fault::bad_request("the Authorization header does not name a user");
+    basic.map(|encoded| name(encoded).ok_or_else(invalid)).transpose()
+}
+
+/// A reply whose body `work` writes, no faster than the client reads.
+fn streamed<F>(content_type: &str, work: impl FnOnce(Outlet) -> F) -> Response
+where
+    F: Future<Output = ()> + Send + 'static,
+{
+    let (outlet, mut pieces) = mpsc::channel(1);
+    tokio::spawn(work(outlet));
+    let body = warp::reply::stream(stream::poll_fn(move |cx| pieces.poll_recv(cx)));
+    with_header(body, "content-type", content_type).into_response()
+}

@@ -1,0 +1,140 @@
+//! E2B's APIs, for its own SDKs, on the gateway's port.
+//!
+//! [`control`] stands in for E2B's cloud, and takes the daemon's token. [`inside`] stands in for the
+//! services that E2B runs in a sandbox, and takes that sandbox's own. Both translate to the runtime's
+//! handles. What E2B knows of a sandbox and the runtime does not is in the [`registry`].
+
+mod access;
+mod control;
+mod fault;
+mod inside;
+mod lifecycle;
+mod record;
+mod registry;
+
+use std::sync::Arc;
+
+use tokio::sync::SemaphorePermit;
+use warp::http::HeaderMap;
+use warp::reply::Response;
+
+use self::fault::{Fault, Outcome};
+pub(crate) use self::registry::Registry;
+use crate::Token;
+use crate::gateway::refusal::Refusal;
+use crate::gateway::request::Request;
+
+/// The SDKs choose their features by it.
+const ENVD_VERSION: &str = "0.6.4";
+const ENVD_PORT: u16 = 49983;
+const CODE_PORT: u16 = 49999;
+/// How the paths of E2B's cloud start. None of the gateway's own does.
+const CONTROL_ROOTS: [&str; 9] = [
+    "sandboxes",
+    "snapshots",
+    "templates",
+    "default-templates",
+    "volumes",
+    "secrets",
+    "unstable",
+    "v2",
+    "v3",
+];
+
+/// Whom a request is for.
+pub(crate) enum Target {
+    Control,
+    /// A port of a sandbox, which the host name or else the headers give.
+    Inside {
+        id: String,
+        port: u16,
+    },
+    /// A file of whichever sandbox has signed the URL.
+    Signed,
+}
+
+impl Target {
+    /// `None` for a request that is not E2B's.
+    pub(crate) fn of(path: &str, headers: &HeaderMap) -> Option<Self> {
+        let by_host = || {
+            let (port, id) = header(headers, "host")?.split_once('.')?.0.split_once('-')?;
+            let id = id.starts_with("sb-").then(|| id.into())?;
+            Some(Self::Inside { id, port: port.parse().ok()? })
+        };
+        let by_headers = || {
+            let id = header(headers, "e2b-sandbox-id")?.into();
+            let port = header(headers, "e2b-sandbox-port");
+            Some(Self::Inside {
+                id,
+                port: port.map_or(ENVD_PORT, |port| port.parse().unwrap_or(0)),
+            })
+        };
+        by_host().or_else(by_headers).or_else(|| match path.split('/').nth(1)? {
+            "files" if path == "/files" => Some(Self::Signed),
+            root => CONTROL_ROOTS.contains(&root).then_some(Self::Control),
+        })
+    }
+}
+
+/// A request, and who is to answer it.
+pub(crate) struct Call<'a> {
+    pub registry: &'a Arc<Registry>,
+    pub token: Option<&'a Token>,
+    pub method: &'a str,
+    pub path: &'a str,
+}
+
+/// `turn` is taken once the caller is known.
+pub(crate) async fn answer<'a>(
+    call: Call<'_>,
+    target: Target,
+    mut request: Request,
+    turn: impl FnOnce() -> Result<Option<SemaphorePermit<'a>>, Refusal>,
+) -> Response {
+    let render = match target {
+        Target::Control => Fault::for_control,
+        Target::Inside { port: ENVD_PORT, .. } if inside::is_rpc(call.path) => Fault::for_rpc,
+        _ => Fault::for_inside,
+    };
+    let outcome = async {
+        let admitted = access::admit(&call, &target, &request)?;
+        let outcome = async {
+            let _turn = turn()?;
+            match admitted {
+                None => control::route(&call, &mut request).await,
+                Some((entry, port)) => inside::route(&call, &entry, port, &mut request).await,
+            }
+        };
+        let outcome: Outcome = outcome.await;
+        request.discard();
+        outcome
+    };
+    outcome.await.unwrap_or_else(render)
+}
+
+fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+    headers.get(name)?.to_str().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_e2bs_names_and_paths_are_taken_from_the_gateway() {
+        let target = |host: &str, path| {
+            let headers = HeaderMap::from_iter([("host".parse().unwrap(), host.parse().unwrap())]);
+            match Target::of(path, &headers) {
+                Some(Target::Inside { id, port }) => format!("{id}:{port}"),
+                Some(Target::Control) => "control".into(),
+                Some(Target::Signed) => "signed".into(),
+                None => "gateway".into(),
+            }
+        };
+
+        assert_eq!(target("80-sb-1-2-ab.e2b.test:8889", "/v1/sandboxes"), "sb-1-2-ab:80");
+        assert_eq!(target("api.e2b.test", "/v2/sandboxes"), "control");
+        assert_eq!(target("127.0.0.1:8889", "/files"), "signed");
+        assert_eq!(target("10-0-0-1.hosts.test", "/v1/sandboxes"), "gateway");
+    }
+}
