@@ -12,6 +12,7 @@ mod home;
 mod interrupt;
 mod lineage;
 mod log;
+mod mcp;
 mod moving;
 mod print;
 mod produced;
@@ -26,10 +27,10 @@ mod stream;
 mod work;
 mod workspaces;
 
-use std::io;
+use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use offshoot::Config;
 use offshoot_pack::Remote;
 
@@ -68,6 +69,13 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
         Verb::Cp(args) => copy::run(&daemon, &args, out),
         Verb::PortForward(args) => forward::run(&daemon, &args, out),
         Verb::Rollback { id, tag } => sandboxes::rollback(&daemon, &id, &tag, out),
+        Verb::Mcp => mcp::run(daemon),
+        Verb::Completions { shell } => {
+            // The generator panics if it cannot write, as into a closed pipe.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "offshoot", &mut script);
+            Ok(io::stdout().write_all(&script)?)
+        }
         Verb::Stop => stop::run(&config, &daemon),
         Verb::Quickstart { n, .. } => quickstart::run(&config, &daemon, n.into(), out),
         Verb::Bench(args) => bench::run(&config, &daemon, args, out),

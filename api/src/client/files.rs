@@ -14,6 +14,10 @@ impl Client {
         self.get(&route(id, "files/stat", path))
     }
 
+    pub fn list_files(&self, id: &str, dir: &str) -> Result<Vec<FileInfo>> {
+        self.get(&route(id, "files/list", dir))
+    }
+
     pub fn read_file(&self, id: &str, path: &str) -> Result<impl Read + use<>> {
         self.download(&route(id, "files", path))
     }

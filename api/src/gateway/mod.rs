@@ -4,6 +4,7 @@ mod audit;
 mod files;
 pub(crate) mod guard;
 mod metrics;
+mod openapi;
 mod packs;
 pub(crate) mod refusal;
 pub(crate) mod request;

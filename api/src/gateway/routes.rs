@@ -3,23 +3,26 @@
 //! One filter takes every request and one `match` routes it. With a filter for each route, warp
 //! would choose among their rejections, and could name the wrong cause.
 
+use std::borrow::Cow;
 use std::convert::Infallible;
 use std::sync::Arc;
 
 use offshoot::Sandbox;
 use percent_encoding::percent_decode_str;
-use warp::http::header::USER_AGENT;
+use warp::http::header::{ALLOW, USER_AGENT};
 use warp::http::{Method, StatusCode};
 use warp::path::FullPath;
-use warp::reply::Response;
+use warp::reply::{Reply, Response, with_header};
 use warp::{Filter, Rejection};
 
 use super::audit::Audited;
 use super::refusal::{Outcome, Refusal, json};
 use super::request::Request;
-use super::{Gateway, Serving, files, guard, packs, sandboxes, snapshots, sockets, workspaces};
+use super::{
+    Gateway, Serving, files, guard, openapi, packs, sandboxes, snapshots, sockets, workspaces,
+};
 use crate::e2b;
-use crate::types::Version;
+use crate::types::{Health, Version};
 
 pub fn filter(
     serving: Arc<Serving>,
@@ -45,7 +48,7 @@ async fn answer(serving: &Serving, method: &str, path: &str, mut request: Reques
     if for_e2b.is_none() && path == "/healthz" {
         return route(serving, method, path, &mut request)
             .await
-            .unwrap_or_else(Refusal::into_response);
+            .unwrap_or_else(|refusal| refuse(refusal, path));
     }
     let agent =
         request.headers.get(USER_AGENT).and_then(|value| value.to_str().ok()).unwrap_or_default();
@@ -74,37 +77,33 @@ async fn answer(serving: &Serving, method: &str, path: &str, mut request: Reques
             request.discard();
             outcome
         };
-        outcome.await.unwrap_or_else(Refusal::into_response)
+        outcome.await.unwrap_or_else(|refusal| refuse(refusal, path))
     };
     serving.metrics.answered(response.status());
     audited.iter_mut().for_each(|audited| audited.status = response.status().as_u16());
     response
 }
 
-/// The methods that a path takes, or `None` if there is no such route.
-fn methods(segments: &[&str]) -> Option<&'static [&'static str]> {
-    Some(match segments {
-        ["healthz"] => &["GET", "HEAD"],
-        ["chaos", _] => &["POST"],
-        ["version" | "metrics"] | ["v1", "lineage" | "layers"] => &["GET"],
-        ["v1", "builds" | "packs"] => &["POST"],
-        ["v1", "snapshots" | "sandboxes" | "workspaces"] => &["GET", "POST"],
-        ["v1", "snapshots" | "sandboxes" | "workspaces", _] => &["GET", "DELETE"],
-        ["v1", "snapshots", _, "info" | "pack"] => &["GET"],
-        ["v1", "snapshots", _, "compact"] | ["v1", "workspaces", _, "suspend" | "resume"] => {
-            &["POST"]
-        }
-        ["v1", "sandboxes", _, rest @ ..] => match rest {
-            ["logs"] | ["files", "stat" | "list"] | ["ports", _] => &["GET"],
-            ["ping" | "eval" | "fork" | "branch" | "rollback"] => &["POST"],
-            ["files", "mkdir" | "move"] | ["processes", _, "signal"] => &["POST"],
-            ["exec"] => &["POST", "GET"],
-            ["files"] => &["GET", "PUT", "DELETE"],
-            ["archive"] => &["GET", "PUT"],
-            _ => return None,
-        },
-        _ => return None,
-    })
+fn segments(path: &str) -> Vec<Cow<'_, str>> {
+    path.split('/').skip(1).map(|part| percent_decode_str(part).decode_utf8_lossy()).collect()
+}
+
+/// The methods that a path takes. There are none if there is no such route.
+fn methods(path: &str) -> Vec<&'static str> {
+    match &segments(path).iter().map(AsRef::as_ref).collect::<Vec<&str>>()[..] {
+        // For the chaos test, and no part of the API.
+        ["chaos", _] => vec!["POST"],
+        segments => openapi::methods(segments),
+    }
+}
+
+/// A 405 has to say what would have worked.
+fn refuse(refusal: Refusal, path: &str) -> Response {
+    let response = refusal.into_response();
+    if response.status() != StatusCode::METHOD_NOT_ALLOWED {
+        return response;
+    }
+    with_header(response, ALLOW, methods(path).join(", ")).into_response()
 }
 
 fn no_route(path: &str) -> Refusal {
@@ -113,17 +112,19 @@ fn no_route(path: &str) -> Refusal {
 
 async fn route(serving: &Serving, method: &str, path: &str, request: &mut Request) -> Outcome {
     let (gateway, runtime) = (&serving.gateway, &serving.gateway.runtime);
-    let segments: Vec<_> =
-        path.split('/').skip(1).map(|s| percent_decode_str(s).decode_utf8_lossy()).collect();
+    let segments = segments(path);
     let segments: Vec<&str> = segments.iter().map(AsRef::as_ref).collect();
-    let methods = methods(&segments).ok_or_else(|| no_route(path))?;
-    if !methods.contains(&method) {
+    let methods = methods(path);
+    if methods.is_empty() {
+        return Err(no_route(path));
+    } else if !methods.contains(&method) {
         let why = format!("{path} takes {}, not {method}", methods.join(" or "));
         return Err(Refusal(StatusCode::METHOD_NOT_ALLOWED, why));
     }
 
     match (&segments[..], method) {
-        (["healthz"], _) => Ok(json(StatusCode::OK, &serde_json::json!({ "ok": true }))),
+        (["healthz"], _) => Ok(json(StatusCode::OK, &Health { ok: true })),
+        (["openapi.json"], _) => Ok(json(StatusCode::OK, &*openapi::DOCUMENT)),
         (["metrics"], _) => serving.metrics.scrape(runtime).await,
         (["chaos", pick], _) if gateway.chaos => {
             runtime.crash_an_actor(pick.parse().map_err(|_| no_route(path))?);

@@ -1,11 +1,12 @@
 //! The queries and replies of the routes for a sandbox's files.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// In the reply to a download: the file's permission bits, in octal.
 pub const MODE_HEADER: &str = "x-offshoot-mode";
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct FileQuery {
     pub path: String,
     /// In octal.
@@ -16,7 +17,7 @@ pub struct FileQuery {
     pub to: Option<String>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct FileInfo {
     pub path: String,
     pub kind: FileKind,
@@ -29,7 +30,7 @@ pub struct FileInfo {
     pub link_target: Option<String>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum FileKind {
     File,

@@ -1,4 +1,4 @@
-//! The bodies of requests and replies. `docs/http-api.md` describes each field.
+//! The bodies of requests and replies. Their comments and attributes go into `/openapi.json`.
 
 mod files;
 mod snapshots;
@@ -7,6 +7,7 @@ mod workspaces;
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
@@ -16,6 +17,9 @@ pub use self::streams::*;
 pub use self::workspaces::*;
 
 pub type Strings = BTreeMap<String, String>;
+
+/// What [`offshoot::Tag`] takes, as far as one simple pattern can say it.
+pub(crate) const TAG_PATTERN: &str = "^[A-Za-z0-9_.-]{1,64}$";
 
 fn one() -> usize {
     1
@@ -29,12 +33,17 @@ pub fn default_timeout_secs() -> u64 {
     30
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Problem {
     pub error: String,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Health {
+    pub ok: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Version {
     pub version: String,
     pub api: String,
@@ -43,7 +52,7 @@ pub struct Version {
 }
 
 /// What the daemon's guests run on.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Accel {
     Kvm,
@@ -51,21 +60,30 @@ pub enum Accel {
 }
 
 /// The body of a spawn, and without the tag that of a fork.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct SpawnRequest {
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(regex(pattern = TAG_PATTERN))]
     pub snapshot_tag: Option<String>,
+    /// All start, or none does. A workspace has one.
     #[serde(default = "one")]
+    #[schemars(range(min = 1, max = 1000))]
     pub n: usize,
+    /// The most host memory that each may have to itself. It does not change the guest's RAM.
     pub memory_limit_mib: Option<u64>,
+    /// The most that each may write.
     pub disk_limit_mib: Option<u64>,
+    /// 100 is one CPU.
     pub cpu_limit_percent: Option<u32>,
+    /// Each is killed this long after the reply.
     pub ttl_secs: Option<u64>,
+    /// For the interpreter and every command. Children inherit them.
     pub env: Option<Strings>,
     pub labels: Option<Strings>,
+    /// Whether to renew the interpreter's generators. By default they are.
     pub reseed: Option<bool>,
 
-    /// These four tune forkd, and have nothing to tune here.
+    /// This and `prewarm`, `live_fork` and `hugepages` tune forkd, and have no effect here.
     #[serde(default)]
     pub per_child_netns: bool,
     #[serde(default)]
@@ -75,6 +93,7 @@ pub struct SpawnRequest {
     #[serde(default)]
     pub hugepages: bool,
 
+    #[schemars(extend("enum" = ["never", "on-failure", null]))]
     pub restart: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub network: Option<Network>,
@@ -82,10 +101,12 @@ pub struct SpawnRequest {
     pub mounts: Option<Vec<Mount>>,
 }
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Network {
     /// `none`, `public` or `allow`. It may be left out beside a list.
+    #[schemars(extend("enum" = ["none", "public", "allow", null]))]
     pub egress: Option<String>,
+    /// Each is a CIDR or a host name, with a port or without.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub allow: Option<Vec<String>>,
     /// In a reply: why the host could not give the sandbox a link.
@@ -93,16 +114,18 @@ pub struct Network {
     pub error: Option<String>,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Mount {
+    /// A folder under one of the daemon's `--allow-path`.
     pub host: String,
     pub guest: String,
     #[serde(default)]
     pub read_only: bool,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct RollbackRequest {
+    #[schemars(regex(pattern = TAG_PATTERN))]
     pub tag: String,
 }
 
@@ -129,11 +152,12 @@ impl SpawnRequest {
     }
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Sandbox {
     pub id: String,
     pub snapshot_tag: String,
     pub netns: Option<String>,
+    /// For forkd's clients. Nothing listens there.
     pub guest_addr: String,
     pub created_at_unix: u64,
     pub pid: Option<u32>,
@@ -144,6 +168,7 @@ pub struct Sandbox {
     pub branch_count: u64,
     pub last_branch_memory_path: Option<String>,
     #[serde(default)]
+    #[schemars(extend("enum" = ["running", "restarting", "failed"]))]
     pub status: String,
     #[serde(default)]
     pub restarts: u64,
@@ -156,7 +181,7 @@ pub struct Sandbox {
     pub mounts: Vec<Mount>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Pong {
     pub pong: bool,
     pub numpy_version: String,
@@ -165,8 +190,10 @@ pub struct Pong {
     pub warmup_ready: bool,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ExecRequest {
+    /// The program and its arguments. There is no shell.
+    #[schemars(length(min = 1))]
     pub args: Vec<String>,
     #[serde(default = "default_timeout_secs")]
     pub timeout_secs: u64,
@@ -189,10 +216,11 @@ impl ExecRequest {
     }
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ExecReply {
     pub stdout: String,
     pub stderr: String,
+    /// -N after signal N, 124 after the timeout, and 126 or 127 if it could not be run.
     pub exit_code: i32,
     #[serde(default)]
     pub timed_out: bool,
@@ -200,20 +228,22 @@ pub struct ExecReply {
     pub truncated: bool,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct EvalRequest {
     pub code: String,
     #[serde(default = "default_timeout_secs")]
     pub timeout_secs: u64,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct EvalReply {
+    /// The `repr` of a final expression.
     pub result: Option<String>,
     pub error: Option<String>,
     pub exit_code: i32,
-    /// Kept as text, so that no large number loses digits.
+    /// The JSON form of `result`, where it has one.
+    // Kept as text, so that no large number loses digits.
     pub value: Option<Box<RawValue>>,
     pub stdout: String,
     pub stderr: String,

@@ -1,11 +1,13 @@
 //! The bodies that concern snapshots.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Mount, yes};
+use super::{Mount, TAG_PATTERN, yes};
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct BuildRequest {
+    #[schemars(regex(pattern = TAG_PATTERN))]
     pub tag: String,
     /// The text of a `recipe.toml`.
     pub recipe: String,
@@ -17,18 +19,21 @@ pub struct BuildRequest {
     pub force: bool,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct DeleteQuery {
+    /// Delete its dependents too.
     pub cascade: bool,
+    /// Leave its dependents, which go on working.
     pub force: bool,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Snapshot {
     pub tag: String,
     pub dir: String,
     pub created_at_unix: u64,
+    #[schemars(extend("enum" = ["writing", "ready", "failed"]))]
     pub status: String,
     pub bootable: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -51,8 +56,9 @@ pub struct Snapshot {
     pub warning: Option<String>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct BranchRequest {
+    #[schemars(regex(pattern = TAG_PATTERN))]
     pub tag: Option<String>,
     pub mode: Option<BranchMode>,
     #[serde(default)]
@@ -61,13 +67,15 @@ pub struct BranchRequest {
     pub live: bool,
     #[serde(default)]
     pub measure_diff: bool,
+    /// With false, which needs the mode `live`, the reply comes right after the pause.
     #[serde(default = "yes")]
     pub wait: bool,
+    #[schemars(regex(pattern = TAG_PATTERN))]
     pub parent_tag: Option<String>,
 }
 
 /// forkd's ways to branch. All take the same path here.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum BranchMode {
     Full,
@@ -84,47 +92,55 @@ impl BranchRequest {
 }
 
 /// A snapshot from a kernel and a root on the daemon's host.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct BootRequest {
+    #[schemars(regex(pattern = TAG_PATTERN))]
     pub tag: String,
     pub kernel: String,
     pub rootfs: String,
+    #[schemars(range(min = 1, max = 8))]
     pub vcpus: Option<u8>,
+    #[schemars(range(min = 128, max = 262_144))]
     pub memory_mib: Option<u32>,
     pub mounts: Option<Vec<Mount>>,
     #[serde(default)]
     pub force: bool,
-    /// These three are forkd's. A guest always has a private disk and a link, and says when it is ready.
+    /// This, `tap` and `boot_wait_secs` are forkd's. A guest always has a private disk and a link,
+    /// and says when it is ready.
     #[serde(default)]
     pub rw: bool,
     pub tap: Option<String>,
+    #[schemars(range(max = 60))]
     pub boot_wait_secs: Option<u64>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct CompactRequest {
+    #[schemars(regex(pattern = TAG_PATTERN))]
     pub to: String,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct PackQuery {
     pub description: Option<String>,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct UnpackQuery {
+    #[schemars(regex(pattern = TAG_PATTERN))]
     pub tag: Option<String>,
     pub force: bool,
     /// Only look at the head, and change nothing.
     pub check: bool,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Detail {
     pub tag: String,
     pub dir: String,
+    #[schemars(extend("enum" = ["writing", "ready", "failed"]))]
     pub status: String,
     pub created_at_unix: u64,
     pub memory_logical_bytes: u64,

@@ -1,5 +1,6 @@
 //! The text messages on the WebSocket of a streamed command. Its bytes go in binary messages.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Strings;
@@ -9,7 +10,7 @@ pub const STDOUT: u8 = 1;
 pub const STDERR: u8 = 2;
 
 /// The client's first message.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct StartRequest {
     pub args: Vec<String>,
     pub timeout_secs: Option<u64>,
@@ -19,19 +20,19 @@ pub struct StartRequest {
     pub pty: Option<WindowSize>,
 }
 
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema)]
 pub struct WindowSize {
     pub cols: u16,
     pub rows: u16,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct SignalRequest {
     pub signal: i32,
 }
 
 /// The client's later messages.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "lowercase")]
 pub enum StreamCommand {
     /// The end of the input.
@@ -40,7 +41,7 @@ pub enum StreamCommand {
     Resize(WindowSize),
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "lowercase")]
 pub enum StreamNotice {
     Started {

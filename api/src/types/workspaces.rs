@@ -1,21 +1,24 @@
 //! The bodies that concern workspaces.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::SpawnRequest;
+use super::{SpawnRequest, TAG_PATTERN};
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct WorkspaceRequest {
+    #[schemars(regex(pattern = TAG_PATTERN))]
     pub name: String,
     #[serde(flatten)]
     pub spawn: SpawnRequest,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Workspace {
     pub id: String,
     pub name: String,
     pub source_snapshot_tag: String,
+    #[schemars(extend("enum" = ["running", "suspended", "stale"]))]
     pub status: String,
     pub created_at_unix: u64,
     pub last_active_unix: u64,

@@ -143,6 +143,10 @@ pub enum Verb {
     /// Named sandboxes that can be suspended, and outlive the daemon
     #[command(subcommand)]
     Workspace(Workspace),
+    /// Serve sandboxes to an MCP host, on standard input and output
+    Mcp,
+    /// Print the script that completes these verbs and flags in a shell
+    Completions { shell: clap_complete::Shell },
     /// Run the daemon in the foreground
     Serve(Serve),
     /// End the daemon of this home, and its sandboxes
