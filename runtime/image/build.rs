@@ -10,11 +10,13 @@ const LITTER: [&str; 2] = ["__pycache__", "node_modules"];
 const NOT_FOR_IMAGES: [&str; 3] = ["README.md", "demo.py", "recipe.toml"];
 
 fn main() -> io::Result<()> {
-    println!("cargo::rerun-if-changed=../../recipes");
+    // A new recipe gets a row there. Watching the folder would rebuild all for each demo's litter.
+    println!("cargo::rerun-if-changed=../../recipes/README.md");
     let mut code = String::from("&[");
     for folder in sorted(&Path::new("../../recipes").canonicalize()?)? {
         let (name, toml) = (folder.file_name().unwrap_or_default(), folder.join("recipe.toml"));
         if toml.exists() {
+            println!("cargo::rerun-if-changed={}", toml.display());
             code += &format!("BuiltIn {{ name: {name:?}, text: include_str!({toml:?}), files: &[");
             list(&folder, &folder, &mut code)?;
             code += "] },\n";
@@ -40,6 +42,7 @@ fn list(top: &Path, folder: &Path, code: &mut String) -> io::Result<()> {
                 list(top, &path, code)?;
             }
         } else if folder != top || !NOT_FOR_IMAGES.contains(&&*name) {
+            println!("cargo::rerun-if-changed={}", path.display());
             let relative = path.strip_prefix(top).expect("it was found there");
             let mode = if metadata.mode() & 0o100 == 0 { 0o644 } else { 0o755 };
             *code += &format!("({relative:?}, {mode:#o}, include_bytes!({path:?})),");

@@ -31,7 +31,7 @@ mod warm;
 use std::hash::{BuildHasher, RandomState};
 use std::time::{Duration, SystemTime};
 
-use offshoot_agent::protocol::{Language, Reply, Request};
+use offshoot_agent::protocol::{Reply, Request};
 use offshoot_store::{Contents, Record};
 use ractor::{ActorId, ActorRef};
 use tokio::sync::watch;

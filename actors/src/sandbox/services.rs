@@ -1,6 +1,6 @@
 //! Starting a recipe's services in a guest that is being warmed.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use offshoot_agent::protocol::Streams;
@@ -9,8 +9,10 @@ use offshoot_image::{Readiness, Service};
 use crate::error::Result;
 use crate::{Command, Error, Process, ProcessEvent, Sandbox};
 
-/// A service does not say when it is ready, so it is asked this often.
-const LOOK: Duration = Duration::from_millis(100);
+/// A service does not say when it is ready, so it is asked. That takes CPU from it, so the gaps grow
+/// with the wait.
+const SHORTEST_GAP: Duration = Duration::from_millis(100);
+const GAPS_PER_WAIT: u32 = 10;
 const SHOWN_LOG_LEN: usize = 4096;
 
 impl Sandbox {
@@ -53,6 +55,7 @@ impl Sandbox {
     }
 
     async fn await_ready(&self, service: &Service) -> Result<()> {
+        let started = Instant::now();
         loop {
             let ready = match &service.ready {
                 None => true,
@@ -67,7 +70,7 @@ impl Sandbox {
             if ready {
                 return Ok(());
             }
-            tokio::time::sleep(LOOK).await;
+            tokio::time::sleep(SHORTEST_GAP.max(started.elapsed() / GAPS_PER_WAIT)).await;
         }
     }
 

@@ -244,6 +244,7 @@ pub struct EvalReply {
     pub exit_code: i32,
     /// The JSON form of `result`, where it has one.
     // Kept as text, so that no large number loses digits.
+    #[schemars(with = "serde_json::Value")]
     pub value: Option<Box<RawValue>>,
     pub stdout: String,
     pub stderr: String,

@@ -1,6 +1,9 @@
 """The tests need the daemon and the snapshot that scripts/test-sdks provides."""
 
 import os
+import re
+import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -11,6 +14,13 @@ from programs import run
 def pytest_configure():
     if not os.environ.get("OFFSHOOT_URL"):
         raise pytest.UsageError("run these tests with scripts/test-sdks")
+    # E2B's SDK dials its cloud unless it is told otherwise.
+    for name in [name for name in os.environ if name.startswith("E2B_")]:
+        del os.environ[name]
+    daemon = Controller()
+    os.environ.update(
+        E2B_API_URL=daemon.base_url, E2B_SANDBOX_URL=daemon.base_url, E2B_API_KEY=daemon.token
+    )
 
 
 @pytest.fixture(scope="session")
@@ -64,3 +74,31 @@ def image_files():
     allowed = Path(os.environ["OFFSHOOT_TEST_ALLOWED"])
     run(["cp", "--sparse=always", kernel, root, allowed])
     return {"kernel": str(allowed / kernel.name), "rootfs": str(allowed / root.name)}
+
+
+@pytest.fixture
+def own_daemon(tmp_path):
+    """Starts a daemon with some flags, always in the same new home. Gives its variables."""
+    program, started = os.environ["OFFSHOOT"], []
+    variables = {"OFFSHOOT_HOME": str(tmp_path / "home")}
+
+    def stop():
+        while started:
+            run([program, "stop"], **variables)
+            started.pop().wait()
+
+    def start(*flags):
+        stop()
+        log = tmp_path / "daemon.log"
+        with log.open("w") as output:
+            command = [program, "serve", "--bind", "127.0.0.1:0", *flags]
+            started.append(subprocess.Popen(command, env=os.environ | variables, stderr=output))
+        while not (said := re.search("listening on (.*)\n", log.read_text())):
+            assert started[0].poll() is None, log.read_text()
+            time.sleep(0.2)
+        token = (tmp_path / "home" / "token").read_text().strip()
+        variables.update(OFFSHOOT_URL=said[1], OFFSHOOT_TOKEN=token)
+        return dict(variables)
+
+    yield start
+    stop()

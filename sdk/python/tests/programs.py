@@ -25,13 +25,13 @@ def run(command, cwd=None, path=Path(sys.executable).parent, **variables):
     return done.stdout
 
 
-def all_samples():
+def all_samples(pages=PAGES):
     """The page, the language and the text of each."""
-    for page in PAGES:
+    for page in pages:
         text = (REPOSITORY / page).read_text()
         for language, code in re.findall(r"^```(\w*)\n(.*?)^```$", text, re.M | re.S):
             yield page, language, code
 
 
-def samples(language):
-    return [code for _, other, code in all_samples() if other == language]
+def samples(language, *pages):
+    return [code for _, other, code in all_samples(pages or PAGES) if other == language]

@@ -33,9 +33,9 @@ console.log(await children[0].eval("x * 2"));
 
 @pytest.fixture(scope="module")
 def git_url(tmp_path_factory):
-    """A repository of the SDKs as they are now, committed or not."""
+    """This repository as it is now, committed or not."""
     copy = tmp_path_factory.mktemp("repository")
-    listing = ["git", "ls-files", "--cached", "--others", "--exclude-standard", "sdk"]
+    listing = ["git", "ls-files", "--cached", "--others", "--exclude-standard"]
     for name in run(listing, REPOSITORY).splitlines():
         if (REPOSITORY / name).is_file():
             (copy / name).parent.mkdir(parents=True, exist_ok=True)

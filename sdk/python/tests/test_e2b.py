@@ -1,0 +1,126 @@
+"""E2B's own SDK, unchanged, by its URL settings: the life of a sandbox."""
+
+import os
+import time
+import uuid
+
+import e2b
+import pytest
+from e2b import Sandbox, SandboxQuery, SandboxState
+from e2b_code_interpreter import Sandbox as Interpreter
+from programs import run
+
+OFFLINE = {"allow_internet_access": False, "timeout": 3600}
+
+
+def listed(**query):
+    pages, found = Sandbox.list(SandboxQuery(**query), limit=1), []
+    while pages.has_next:
+        found += [info.sandbox_id for info in pages.next_items()]
+    return found
+
+
+def test_create_connect_list_and_kill():
+    metadata = {"test": f"a b&c=é {uuid.uuid4()}"}
+    again = {"metadata": metadata, "envs": {"A": "b"}, "idempotency_key": uuid.uuid4().hex}
+    with Sandbox.create(**again, **OFFLINE) as sandbox:
+        id = sandbox.sandbox_id
+        assert Sandbox.create(**again, **OFFLINE).sandbox_id == id
+        assert Sandbox.connect(id).commands.run("echo $A").stdout == "b\n"
+        info = sandbox.get_info()
+        assert (info.template_id, info.metadata, info.memory_mb) == ("base", metadata, 512)
+        assert listed(metadata=metadata) == [id] and listed(metadata={"test": "other"}) == []
+        assert sandbox.is_running()
+
+        assert sandbox.kill() and not sandbox.kill()
+
+    assert not sandbox.is_running() and listed(metadata=metadata) == []
+    with pytest.raises(e2b.SandboxNotFoundException):
+        Sandbox.connect(id)
+
+
+def test_a_pause_frees_the_host_and_a_resume_has_memory_files_and_commands(controller):
+    def running():
+        return [it for it in controller.list_sandboxes() if it["labels"] == {"to": "pause"}]
+
+    with Interpreter.create(metadata={"to": "pause"}, **OFFLINE) as sandbox:
+        sandbox.run_code("x = 41; _ = open('/root/f', 'w').write('kept')")
+        cat = sandbox.commands.run("cat", background=True, stdin=True, timeout=0, shell=["sh", "-c"])
+        assert running()
+
+        assert sandbox.pause() and not sandbox.pause()
+
+        assert not running() and not sandbox.is_running()
+        assert listed(state=[SandboxState.PAUSED]) == [sandbox.sandbox_id]
+        resumed = Interpreter.connect(sandbox.sandbox_id)
+        assert (resumed.run_code("x + 1").text, sandbox.files.read("/root/f")) == ("42", "kept")
+        attached = resumed.commands.connect(cat.pid)
+        attached.send_stdin("still here")
+        attached.close_stdin()
+        assert attached.wait().stdout == "still here"
+
+    assert not [it for it in controller.list_snapshots() if it["tag"].startswith("e2b-")]
+
+
+def test_a_timeout_kills_or_pauses_and_a_call_can_resume():
+    lifecycle = {"on_timeout": "pause", "auto_resume": True}
+    with Sandbox.create(**OFFLINE) as killed, Sandbox.create(lifecycle=lifecycle, **OFFLINE) as kept:
+        kept.files.write("/root/f", "kept")
+
+        for sandbox in killed, kept:
+            sandbox.set_timeout(1)
+        while killed.is_running() or kept.get_info().state != SandboxState.PAUSED:
+            time.sleep(0.2)
+
+        assert killed.sandbox_id not in listed()
+        assert kept.files.read("/root/f") == "kept"
+
+
+def test_forks_and_children_of_a_snapshot_inherit_and_diverge():
+    metadata = {"family": uuid.uuid4().hex}
+    with Interpreter.create(metadata=metadata, **OFFLINE) as source:
+        source.run_code("x = [0]")
+        snapshot = source.create_snapshot()
+        left, right = source.fork(count=2)
+        with left, right, Interpreter.create(snapshot.snapshot_id, **OFFLINE) as later:
+            family = [source, left, right, later]
+            grown = [it.run_code(f"x.append({n}); x").text for n, it in enumerate(family)]
+            assert grown == [f"[0, {n}]" for n in range(4)]
+            assert sorted(listed(metadata=metadata)) == sorted(it.sandbox_id for it in family[:3])
+
+        ids = [info.snapshot_id for info in source.list_snapshots().next_items()]
+        assert ids == [snapshot.snapshot_id]
+        assert Sandbox.delete_snapshot(ids[0]) and not Sandbox.delete_snapshot(ids[0])
+
+
+@pytest.mark.parametrize(
+    "options, cause",
+    [
+        ({"template": "absent"}, "offshoot build RECIPE --tag absent"),
+        ({"api_key": "e2b_wrong"}, "must be the daemon's token"),
+        ({"cpu_count": 4}, "has cpu_count=1"),
+        ({"network": {"deny_out": ["192.0.2.1"]}}, "does not support a deny_out"),
+        ({"volume_mounts": {"/data": "volume"}}, "does not support E2B's volumes"),
+    ],
+)
+def test_a_create_that_cannot_be_served_says_why(options, cause):
+    with pytest.raises((e2b.SandboxException, e2b.AuthenticationException), match=cause):
+        Sandbox.create(**options)
+
+
+@pytest.mark.long
+def test_a_paused_sandbox_outlasts_the_daemon(own_daemon):
+    def settings(daemon):
+        url = daemon["OFFSHOOT_URL"]
+        return {"api_url": url, "sandbox_url": url, "api_key": daemon["OFFSHOOT_TOKEN"]}
+
+    daemon = own_daemon()
+    run([os.environ["OFFSHOOT"], "build", "python-numpy", "--tag", "python"], **daemon)
+    paused, running = (Interpreter.create(**OFFLINE, **settings(daemon)) for _ in range(2))
+    paused.run_code("x = 42")
+    paused.pause()
+
+    later = settings(own_daemon())
+
+    assert Interpreter.connect(paused.sandbox_id, **later).run_code("x").text == "42"
+    assert not Sandbox.kill(running.sandbox_id, **later)

@@ -1,0 +1,139 @@
+"""`offshoot mcp`, with the official Python client."""
+
+import asyncio
+import base64
+import json
+import os
+import sys
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import tomllib
+from mcp import ClientSession, StdioServerParameters
+from mcp.client.stdio import stdio_client
+from programs import REPOSITORY, samples
+
+PNG = base64.b64encode(b"\x89PNG\r\n\x1a\n...").decode()
+
+
+class Tools:
+    def __init__(self, session):
+        self.session = session
+
+    async def __call__(self, tool, **arguments):
+        reply = await self.session.call_tool(tool, arguments)
+        assert not reply.isError, reply.content
+        return reply.structuredContent
+
+    async def refusal(self, tool, **arguments):
+        reply = await self.session.call_tool(tool, arguments)
+        assert reply.isError
+        return reply.content[0].text
+
+    async def schemas(self):
+        return {tool.name: tool.inputSchema for tool in (await self.session.list_tools()).tools}
+
+
+@asynccontextmanager
+async def serving(command=None, args=("mcp",), **variables):
+    command, env = command or os.environ["OFFSHOOT"], os.environ | variables
+    async with stdio_client(StdioServerParameters(command=command, args=args, env=env)) as streams:
+        async with ClientSession(*streams) as session:
+            await session.initialize()
+            yield Tools(session)
+
+
+def test_it_has_forkd_mcps_tools_with_their_arguments_and_the_manual_has_all(forkd_env):
+    async def main():
+        forkd = str(Path(sys.executable).with_name("forkd-mcp"))
+        async with serving() as ours, serving(forkd, [], **forkd_env) as theirs:
+            return await ours.schemas(), await theirs.schemas()
+
+    ours, theirs = asyncio.run(main())
+
+    assert len(theirs) == 11
+    for name, schema in theirs.items():
+        assert schema["properties"].keys() <= ours[name].get("properties", {}).keys(), name
+        assert set(schema.get("required", [])) == set(ours[name].get("required", [])), name
+    page = (REPOSITORY / "docs" / "mcp.md").read_text()
+    assert [name for name in ours if f"`{name}`" not in page] == []
+
+
+def test_a_session_works_forks_and_rolls_back():
+    async def main(call):
+        spawned = await call("spawn_sandboxes", snapshot_tag="python", egress="none")
+        [source] = spawned["result"]
+        it = {"sandbox_id": source["id"]}
+        assert source["id"] in [each["id"] for each in (await call("list_sandboxes"))["result"]]
+        assert (await call("get_sandbox", **it))["network"]["egress"] == "none"
+        assert (await call("ping_sandbox", **it))["agent_lang"] == "python"
+        await call("eval_code", **it, code="x = 1")
+        await call("write_file", **it, path="/work/log", content="é READY")
+        assert (await call("wait_for_text", **it, path="/work/log", marker="READY"))["found"]
+        absent = await call("wait_for_text", **it, path="/absent", marker="x", timeout_secs=0)
+        assert not absent["found"]
+
+        [child] = (await call("fork_sandbox", **it))["result"]
+        fork = {"sandbox_id": child["id"]}
+        assert (await call("eval_code", **fork, code="x += 1; x"))["value"] == 2
+        assert (await call("exec_command", **fork, args=["cat", "/work/log"]))["stdout"] == "é READY"
+        assert await call("kill_sandbox", **fork) == {"id": child["id"], "killed": True}
+
+        assert (await call("branch_sandbox", **it, tag="mcp", diff=True))["status"] == "ready"
+        assert "mcp" in [each["tag"] for each in (await call("list_snapshots"))["result"]]
+        await call("write_file", **it, path="/work/png", content=PNG, encoding="base64")
+        [picture] = (await call.session.call_tool("read_file", it | {"path": "/work/png"})).content
+        assert (picture.mimeType, picture.data) == ("image/png", PNG)
+        await call("rollback_sandbox", **it, tag="mcp")
+        files = (await call("list_files", **it, path="/work"))["result"]
+        assert [file["path"] for file in files] == ["/work/log"]
+        assert (await call("eval_code", **it, code="x"))["result"] == "1"
+        await call("delete_snapshot", tag="mcp")
+        await call("kill_sandbox", **it)
+
+    async def session():
+        async with serving() as call:
+            await main(call)
+
+    asyncio.run(session())
+
+
+def test_long_texts_come_in_parts_or_are_cut_in_the_middle(guest):
+    text, it = "a" + "é" * 40_000, {"sandbox_id": guest.id}
+    guest.files.write("/tmp/long", text)
+
+    async def main():
+        async with serving() as call:
+            first = await call("read_file", **it, path="/tmp/long")
+            rest = await call("read_file", **it, path="/tmp/long", offset=first["next_offset"])
+            return first, rest, await call("exec_command", **it, args=["cat", "/tmp/long"])
+
+    first, rest, shown = asyncio.run(main())
+
+    assert (first["content"] + rest["content"], rest["next_offset"]) == (text, None)
+    assert shown["truncated"] and "bytes are left out" in shown["stdout"]
+
+
+def test_the_model_is_told_the_cause_of_a_failure():
+    async def main():
+        async with serving() as call, serving(OFFSHOOT_URL="http://127.0.0.1:1") as alone:
+            assert "absent not found" in await call.refusal("ping_sandbox", sandbox_id="absent")
+            assert "snapshot_tag" in await call.refusal("spawn_sandboxes")
+            files = {"tag": "new", "kernel": "/nonexistent", "rootfs": "/nonexistent"}
+            assert "/nonexistent" in await call.refusal("create_snapshot", **files)
+            assert "offshoot serve" in await alone.refusal("list_sandboxes")
+
+    asyncio.run(main())
+
+
+def test_each_set_up_in_the_manual_starts_it():
+    servers = [json.loads(text).popitem()[1] for text in samples("json", "docs/mcp.md")]
+    servers += [tomllib.loads(text).popitem()[1] for text in samples("toml", "docs/mcp.md")]
+    path = f"{Path(os.environ['OFFSHOOT']).parent}:{os.environ['PATH']}"
+
+    async def tags(server):
+        async with serving(server["command"], server["args"], PATH=path) as call:
+            return [each["tag"] for each in (await call("list_snapshots"))["result"]]
+
+    assert len(servers) == 3
+    assert all("python" in asyncio.run(tags(server["offshoot"])) for server in servers)

@@ -1,0 +1,75 @@
+"""`/openapi.json`, against the daemon that gives it."""
+
+import json
+
+import httpx
+import pytest
+import schemathesis
+from programs import run
+
+# These start guests, or end the ones that the other requests name. Generated requests for them go
+# only to names that do not exist.
+SPARED = "^(spawn|fork|branch|rollback|kill|delete|compact|pack|create|resume|suspend)_"
+CHECKS = [
+    "not_a_server_error",
+    "status_code_conformance",
+    "content_type_conformance",
+    "response_schema_conformance",
+    "negative_data_rejection",
+    "unsupported_method",
+    "ignored_auth",
+]
+
+
+def generate(controller, folder, flags, **names):
+    settings = "".join(f'"path.{name}" = {json.dumps(value)}\n' for name, value in names.items())
+    (folder / "schemathesis.toml").write_text(f"[parameters]\n{settings}")
+    return run(
+        [
+            *["schemathesis", "run", f"{controller.base_url}/openapi.json", "--seed", "1"],
+            *["--header", f"Authorization: Bearer {controller.token}", "--request-timeout", "600"],
+            *["--checks", ",".join(CHECKS), *flags],
+            *["--generation-database", "none", "--suppress-health-check", "all"],
+        ],
+        folder,
+    )
+
+
+@pytest.mark.parametrize(
+    "phases, examples", [("fuzzing", 4), pytest.param("coverage,fuzzing", 30, marks=pytest.mark.long)]
+)
+def test_generated_requests_get_the_replies_that_are_described(
+    phases, examples, controller, sandbox, tmp_path
+):
+    for choice, id, tag in ("exclude", sandbox.id, "python"), ("include", "absent", "absent"):
+        flags = [f"--{choice}-operation-id-regex={SPARED}", f"--phases={phases}", f"-n{examples}"]
+
+        said = generate(controller, tmp_path, flags, id=id, tag=tag)
+
+        assert "passed" in said
+
+
+def test_the_replies_of_those_that_are_spared_are_as_described(controller, offshoot_options):
+    headers = {"Authorization": f"Bearer {controller.token}"}
+    document = httpx.get(f"{controller.base_url}/openapi.json", headers=headers, timeout=600)
+    schema = schemathesis.openapi.from_dict(document.json())
+
+    def call(operation, body=None, **names):
+        operation = schema.find_operation_by_id(operation)
+        case = operation.Case(path_parameters=names, **({} if body is None else {"body": body}))
+        reply = case.call(controller.base_url, headers=headers, timeout=600)
+        assert reply.status_code < 300, reply.text
+        operation.validate_response(reply)
+        return reply.json() if reply.content else None
+
+    workspace = {"name": "described", "snapshot_tag": "python", **offshoot_options}
+    id = call("create_workspace", workspace)["live_sandbox_id"]
+    call("branch_sandbox", {"tag": "described"}, id=id)
+    call("rollback_sandbox", {"tag": "described"}, id=id)
+    children = call("fork_sandbox", {}, id=id) + call("spawn_sandboxes", workspace)
+    call("suspend_workspace", name="described")
+    call("resume_workspace", name="described")
+    call("delete_workspace", name="described")
+    call("delete_snapshot", tag="described")
+    for child in children:
+        call("kill_sandbox", id=child["id"])
