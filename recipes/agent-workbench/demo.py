@@ -11,6 +11,7 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -78,6 +79,8 @@ def inspect(child: Sandbox) -> None:
 
 
 def demo() -> None:
+    # The MCP server pings its client, which logs a ping that comes while it closes as an error.
+    logging.getLogger("mcp.client.streamable_http").setLevel(logging.CRITICAL)
     tag = build("agent-workbench")
     with timed(f"starting {CHILDREN} children"):
         children = Sandbox.spawn(tag, CHILDREN, **OPTIONS)

@@ -64,7 +64,7 @@ def analyst(region: str, fork: Sandbox, model: Model) -> Agent:
 
 def demo() -> None:
     # At each call, it warns that it has no tokenizer for a model that it does not know.
-    logging.getLogger("crewai.llms.base_llm").setLevel(logging.ERROR)
+    logging.getLogger("crewai.llms").setLevel(logging.ERROR)
     with choose_model(__doc__, SCRIPT) as model:
         with Sandbox(build("python-numpy", tag="python"), **OPTIONS) as source:
             source.eval(f"sales = {SALES}", PATIENCE)

@@ -1,4 +1,4 @@
-"""Runs the samples in the docs. test_install.py and test_action.py run the rest of them."""
+"""Runs the samples on the SDKs' pages. test_install.py and test_action.py run the rest of them."""
 
 import sys
 

@@ -1,8 +1,10 @@
 """E2B's own SDK, unchanged, by its URL settings: the life of a sandbox."""
 
+import itertools
 import os
 import time
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 import e2b
 import pytest
@@ -41,11 +43,13 @@ def test_create_connect_list_and_kill():
 
 def test_a_pause_frees_the_host_and_a_resume_has_memory_files_and_commands(controller):
     def running():
-        return [it for it in controller.list_sandboxes() if it["labels"] == {"to": "pause"}]
+        return [it for it in controller.list_sandboxes() if it["labels"].get("to") == "pause"]
 
     with Interpreter.create(metadata={"to": "pause"}, **OFFLINE) as sandbox:
         sandbox.run_code("x = 41; _ = open('/root/f', 'w').write('kept')")
-        cat = sandbox.commands.run("cat", background=True, stdin=True, timeout=0, shell=["sh", "-c"])
+        cat = sandbox.commands.run(
+            "cat", background=True, stdin=True, timeout=0, shell=["sh", "-c"]
+        )
         assert running()
 
         assert sandbox.pause() and not sandbox.pause()
@@ -62,9 +66,31 @@ def test_a_pause_frees_the_host_and_a_resume_has_memory_files_and_commands(contr
     assert not [it for it in controller.list_snapshots() if it["tag"].startswith("e2b-")]
 
 
+def test_an_upload_that_a_pause_overtakes_is_kept_or_refused():
+    with Sandbox.create(**OFFLINE) as sandbox, ThreadPoolExecutor() as pool:
+
+        def write_until_refused():
+            for count in itertools.count():
+                try:
+                    sandbox.files.write("/root/count", str(count))
+                except e2b.SandboxException:
+                    return count - 1
+
+        acknowledged = pool.submit(write_until_refused)
+        while not sandbox.files.exists("/root/count"):
+            pass
+        sandbox.pause()
+
+        last = acknowledged.result()
+        assert int(sandbox.connect().files.read("/root/count")) >= last
+
+
 def test_a_timeout_kills_or_pauses_and_a_call_can_resume():
     lifecycle = {"on_timeout": "pause", "auto_resume": True}
-    with Sandbox.create(**OFFLINE) as killed, Sandbox.create(lifecycle=lifecycle, **OFFLINE) as kept:
+    with (
+        Sandbox.create(**OFFLINE) as killed,
+        Sandbox.create(lifecycle=lifecycle, **OFFLINE) as kept,
+    ):
         kept.files.write("/root/f", "kept")
 
         for sandbox in killed, kept:

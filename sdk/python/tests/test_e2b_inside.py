@@ -82,7 +82,9 @@ def test_files_are_written_read_listed_moved_and_removed(box):
 
 
 def test_a_signed_url_opens_only_its_file_and_only_in_time(box):
-    assert httpx.post(box.upload_url("/tmp/signed"), files={"file": b"body"}, timeout=600).is_success
+    assert httpx.post(
+        box.upload_url("/tmp/signed"), files={"file": b"body"}, timeout=600
+    ).is_success
 
     url = box.download_url("/tmp/signed")
 
@@ -90,6 +92,16 @@ def test_a_signed_url_opens_only_its_file_and_only_in_time(box):
     expired = box.download_url("/tmp/signed", use_signature_expiration=-5)
     for refused in url.replace("signed", "other"), expired, url.split("&signature")[0]:
         assert httpx.get(refused, timeout=600).status_code == 401
+
+
+def test_a_form_that_never_begins_is_not_buffered_for_ever(box):
+    headers = {"Content-Type": "multipart/form-data; boundary=never"}
+
+    reply = httpx.post(
+        box.upload_url("/tmp/f"), headers=headers, content=bytes(33 << 20), timeout=600
+    )
+
+    assert reply.status_code == 400 and "32 MiB of the form have no file" in reply.text
 
 
 def test_a_sandbox_needs_its_own_token(box, controller):

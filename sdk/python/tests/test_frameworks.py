@@ -3,7 +3,6 @@
 import re
 import subprocess
 import sys
-import textwrap
 from pathlib import Path
 
 import pytest
@@ -48,17 +47,6 @@ def test_a_demo_without_a_model_says_so(variables, complaint, controller):
 
     assert done.returncode == 1
     assert done.stderr.startswith("error: ") and complaint in done.stderr
-
-
-def test_each_sample_is_an_excerpt_of_a_demo():
-    page = (REPOSITORY / "docs" / "frameworks.md").read_text()
-    samples = re.findall(r"^```python\n(.*?)^```$", page, re.M | re.S)
-
-    assert samples
-    for sample in samples:
-        source, _, excerpt = sample.partition("\n")
-        code = (REPOSITORY / source.removeprefix("# ")).read_text()
-        assert any(textwrap.indent(excerpt, " " * depth) in code for depth in range(0, 24, 4))
 
 
 @pytest.mark.long

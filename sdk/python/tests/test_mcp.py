@@ -76,7 +76,9 @@ def test_a_session_works_forks_and_rolls_back():
         [child] = (await call("fork_sandbox", **it))["result"]
         fork = {"sandbox_id": child["id"]}
         assert (await call("eval_code", **fork, code="x += 1; x"))["value"] == 2
-        assert (await call("exec_command", **fork, args=["cat", "/work/log"]))["stdout"] == "é READY"
+        assert (await call("exec_command", **fork, args=["cat", "/work/log"]))[
+            "stdout"
+        ] == "é READY"
         assert await call("kill_sandbox", **fork) == {"id": child["id"], "killed": True}
 
         assert (await call("branch_sandbox", **it, tag="mcp", diff=True))["status"] == "ready"

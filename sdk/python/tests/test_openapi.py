@@ -19,11 +19,16 @@ CHECKS = [
     "unsupported_method",
     "ignored_auth",
 ]
+TARS = """
+import schemathesis
+schemathesis.serializer.alias("application/x-tar", "application/octet-stream")
+"""
 
 
 def generate(controller, folder, flags, **names):
     settings = "".join(f'"path.{name}" = {json.dumps(value)}\n' for name, value in names.items())
-    (folder / "schemathesis.toml").write_text(f"[parameters]\n{settings}")
+    (folder / "schemathesis.toml").write_text(f'hooks = "tars.py"\n[parameters]\n{settings}')
+    (folder / "tars.py").write_text(TARS)
     return run(
         [
             *["schemathesis", "run", f"{controller.base_url}/openapi.json", "--seed", "1"],
@@ -36,7 +41,8 @@ def generate(controller, folder, flags, **names):
 
 
 @pytest.mark.parametrize(
-    "phases, examples", [("fuzzing", 4), pytest.param("coverage,fuzzing", 30, marks=pytest.mark.long)]
+    "phases, examples",
+    [("fuzzing", 4), pytest.param("coverage,fuzzing", 30, marks=pytest.mark.long)],
 )
 def test_generated_requests_get_the_replies_that_are_described(
     phases, examples, controller, sandbox, tmp_path
