@@ -95,9 +95,10 @@ impl Filed {
 
     /// A kill leaves the old bytes or the new.
     pub fn write(&self, bytes: &[u8]) -> Result<()> {
-        let partial = self.ledger.file(format!("{}.partial", self.name));
-        fs::write(partial.path(), bytes)
-            .and_then(|()| fs::rename(partial.path(), self.path()))
+        let partial = self.path().with_added_extension("partial");
+        fs::write(&partial, bytes)
+            .and_then(|()| fs::rename(&partial, self.path()))
+            .inspect_err(|_| drop(fs::remove_file(&partial)))
             .map_err(failed("write", &self.path()))
     }
 }

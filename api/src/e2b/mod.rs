@@ -76,6 +76,13 @@ impl Target {
     }
 }
 
+/// A path for the log. The end of a sandbox's id is a secret.
+pub(crate) fn redacted(path: &str) -> String {
+    let is_id = |part: &str| part.starts_with("sb-") && part.matches('-').count() > 2;
+    let shown = |part| if is_id(part) { record::first_sandbox(part) } else { part };
+    path.split('/').map(shown).collect::<Vec<_>>().join("/")
+}
+
 /// A request, and who is to answer it.
 pub(crate) struct Call<'a> {
     pub registry: &'a Arc<Registry>,
@@ -99,7 +106,10 @@ pub(crate) async fn answer<'a>(
     let outcome = async {
         let admitted = access::admit(&call, &target, &request)?;
         let outcome = async {
-            let _turn = turn()?;
+            // A guest's own server may be slow for ever, so its visitors have other turns.
+            let is_visit =
+                matches!(admitted, Some((_, port)) if ![ENVD_PORT, CODE_PORT].contains(&port));
+            let _turn = if is_visit { None } else { turn()? };
             match admitted {
                 None => control::route(&call, &mut request).await,
                 Some((entry, port)) => inside::route(&call, &entry, port, &mut request).await,
@@ -119,6 +129,12 @@ fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_log_gets_no_ids_secret() {
+        assert_eq!(redacted("/v2/sandboxes/sb-1-2-secret/connect"), "/v2/sandboxes/sb-1-2/connect");
+        assert_eq!(redacted("/v1/sandboxes/sb-1-2/exec"), "/v1/sandboxes/sb-1-2/exec");
+    }
 
     #[test]
     fn only_e2bs_names_and_paths_are_taken_from_the_gateway() {

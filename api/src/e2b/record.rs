@@ -12,6 +12,8 @@ use serde::{Deserialize, Serialize};
 
 use super::access::random;
 
+/// Marks the runtime's sandboxes that should have a record.
+pub const LABEL: &str = "offshoot.e2b";
 pub const PAUSED_PREFIX: &str = "e2b-paused-";
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -61,7 +63,7 @@ pub struct Terms {
 impl Terms {
     pub fn options(&self) -> SpawnOptions {
         let label = |options: SpawnOptions, (name, value)| options.label(name, value);
-        self.metadata.iter().fold(SpawnOptions::default(), label)
+        self.metadata.iter().fold(SpawnOptions::default().label(LABEL, "true"), label)
     }
 }
 
@@ -118,7 +120,7 @@ impl Record {
     }
 
     /// One that cannot be read is logged, and left as it is.
-    pub fn load_all(dir: &Path) -> Vec<Self> {
+    pub fn load_all(dir: &Path) -> Vec<Option<Self>> {
         let read = |path: PathBuf| {
             let record = fs::read(&path).and_then(|bytes| Ok(serde_json::from_slice(&bytes)?));
             record
@@ -126,7 +128,7 @@ impl Record {
                 .ok()
         };
         let paths = fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path());
-        paths.filter(|path| path.extension() == Some("json".as_ref())).filter_map(read).collect()
+        paths.filter(|path| path.extension() == Some("json".as_ref())).map(read).collect()
     }
 }
 

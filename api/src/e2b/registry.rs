@@ -6,13 +6,16 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
 use offshoot::{Error, Runtime};
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 
 use super::Fault;
-use super::record::{Record, State};
+use super::record::{LABEL, Record, State};
 
 /// How soon a pause or a kill that has failed at its deadline is tried again.
 const RETRY: Duration = Duration::from_secs(30);
+
+/// How many requests may wait for one sandbox's own servers.
+const MAX_VISITORS: usize = 256;
 
 pub(crate) struct Registry {
     pub(super) runtime: Runtime,
@@ -28,6 +31,7 @@ pub(super) struct Entry {
     pub changing: tokio::sync::Mutex<()>,
     /// Held while the interpreter works for a caller.
     pub interpreter: Arc<tokio::sync::Mutex<()>>,
+    pub visitors: Semaphore,
 }
 
 fn folder(runtime: &Runtime) -> PathBuf {
@@ -41,7 +45,12 @@ impl Registry {
         let records = tokio::task::spawn_blocking(move || Record::load_all(&dir)).await;
         let (entries, creating) = Default::default();
         let registry = Arc::new(Self { runtime, entries, creating });
-        for record in records.unwrap_or_default() {
+        let records = records.unwrap_or_else(|_| vec![None]);
+        // A record that cannot be read may name any sandbox.
+        if records.iter().all(Option::is_some) {
+            registry.end_strays(records.iter().flatten().map(|it| &*it.sandbox).collect()).await;
+        }
+        for record in records.into_iter().flatten() {
             let entry = registry.entry(record);
             if let Err(fault) = entry.reconcile().await {
                 tracing::warn!("cannot take up an E2B sandbox: {}", fault.message());
@@ -49,6 +58,17 @@ impl Registry {
             registry.list(entry);
         }
         registry
+    }
+
+    /// A daemon that died between a spawn and its record has left a sandbox that would never time out.
+    async fn end_strays(&self, recorded: BTreeSet<&str>) {
+        for sandbox in self.runtime.sandboxes().await.unwrap_or_default() {
+            if sandbox.info().labels.contains_key(LABEL)
+                && !recorded.contains(sandbox.id().as_str())
+            {
+                let _ = sandbox.kill().await;
+            }
+        }
     }
 
     /// For a sandbox that has just started.
@@ -70,7 +90,13 @@ impl Registry {
     fn entry(&self, record: Record) -> Arc<Entry> {
         let (changing, interpreter) = Default::default();
         let (runtime, record) = (self.runtime.clone(), watch::Sender::new(record));
-        Arc::new(Entry { runtime, record, changing, interpreter })
+        Arc::new(Entry {
+            runtime,
+            record,
+            changing,
+            interpreter,
+            visitors: Semaphore::new(MAX_VISITORS),
+        })
     }
 
     fn list(self: &Arc<Self>, entry: Arc<Entry>) {

@@ -52,8 +52,9 @@ async fn answer(serving: &Serving, method: &str, path: &str, mut request: Reques
     }
     let agent =
         request.headers.get(USER_AGENT).and_then(|value| value.to_str().ok()).unwrap_or_default();
-    let mut audited =
-        serving.gateway.audit.as_ref().map(|log| Audited::begin(log, method, path, agent));
+    let logged = for_e2b.as_ref().map(|_| e2b::redacted(path));
+    let begin = |log| Audited::begin(log, method, logged.as_deref().unwrap_or(path), agent);
+    let mut audited = serving.gateway.audit.as_ref().map(begin);
     // Requests that hang must not keep anyone from seeing that, or from ending their sandboxes.
     let turn = || {
         let turn = (method != "DELETE" && path != "/metrics").then(|| serving.turns.try_acquire());

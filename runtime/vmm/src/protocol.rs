@@ -11,7 +11,9 @@ use serde::{Deserialize, Serialize};
 use crate::wire::{SentView, Slot};
 use crate::working_set::Pages;
 
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
+/// The first version that has [`Request::Trim`].
+pub(crate) const TRIMS_SINCE: u32 = 2;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Start {

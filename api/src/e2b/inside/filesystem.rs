@@ -13,6 +13,9 @@ use crate::gateway::request::Request;
 
 /// As many as one folder may list.
 const MAX_ENTRIES: usize = 100_000;
+/// Of the names in one reply, which a guest could make as long as it likes.
+const MAX_TEXT: usize = 32 << 20;
+const MAX_CHANGES: usize = 8192;
 /// The end of the year 9999, after which RFC 3339 has no form.
 const LAST_TIME: Duration = Duration::from_secs(253_402_300_799);
 
@@ -86,7 +89,7 @@ pub async fn route(sandbox: &Sandbox, name: &str, request: &mut Request) -> Outc
         }
         "GetWatcherEvents" => {
             let (number, dir) = watcher(&fields.watcher_id)?;
-            json!({ "events": events(&files, dir, files.take_changes(number).await?).await })
+            json!({ "events": events(&files, dir, files.take_changes(number).await?).await? })
         }
         "RemoveWatcher" => {
             files.close_watcher(watcher(&fields.watcher_id)?.0).await?;
@@ -127,15 +130,18 @@ fn describe(info: &FileInfo) -> Value {
 
 /// Each folder comes just before what it holds. Links are not followed.
 async fn list(files: &Files, dir: String, depth: u32) -> Result<Vec<Value>, Fault> {
-    let below =
-        |infos: Vec<FileInfo>, level: u32| infos.into_iter().rev().map(move |it| (it, level));
-    let (mut entries, mut left) = (Vec::new(), Vec::from_iter(below(files.list(&dir).await?, 1)));
+    let (mut entries, mut left, mut budget) = (Vec::new(), Vec::new(), Budget(MAX_TEXT));
+    let mut below = |infos: Vec<FileInfo>, level: u32| {
+        infos.iter().try_for_each(|info| budget.spend(info))?;
+        Ok::<_, Fault>(infos.into_iter().rev().map(move |it| (it, level)))
+    };
+    left.extend(below(files.list(&dir).await?, 1)?);
     while let Some((info, level)) = left.pop() {
         entries.push(describe(&info));
         if level < depth && info.kind == FileKind::Dir && info.link_target.is_none() {
             match files.list(&info.path).await {
                 Err(Error::NotFound(_)) => {}
-                listed => left.extend(below(listed?, level + 1)),
+                listed => left.extend(below(listed?, level + 1)?),
             }
         }
         if entries.len() + left.len() > MAX_ENTRIES {
@@ -143,6 +149,18 @@ async fn list(files: &Files, dir: String, depth: u32) -> Result<Vec<Value>, Faul
         }
     }
     Ok(entries)
+}
+
+/// What is left of [`MAX_TEXT`].
+struct Budget(usize);
+
+impl Budget {
+    fn spend(&mut self, info: &FileInfo) -> Result<(), Fault> {
+        let texts = [&info.path, &info.owner, &info.group].into_iter().chain(&info.link_target);
+        let left = self.0.checked_sub(texts.map(String::len).sum());
+        let why = || Fault::bad_request(format!("the names take over {} MiB", MAX_TEXT >> 20));
+        left.map(|left| self.0 = left).ok_or_else(why)
+    }
 }
 
 /// Its number in the guest, and its folder if its events are to have entries.
@@ -160,15 +178,23 @@ async fn watch(files: Files, dir: String, fields: &Fields, timeout: Option<Durat
         outgoing.send(json!({ "start": {} })).await;
         loop {
             let changes = outgoing.idle(json!({ "keepalive": {} }), changes.next()).await?;
-            for event in events(&files, dir.as_deref(), changes).await {
+            for event in events(&files, dir.as_deref(), changes).await? {
                 outgoing.send(json!({ "filesystem": event })).await;
             }
         }
     }))
 }
 
-async fn events(files: &Files, entries_in: Option<&str>, changes: Vec<Change>) -> Vec<Value> {
-    let mut events = Vec::new();
+async fn events(
+    files: &Files,
+    entries_in: Option<&str>,
+    changes: Vec<Change>,
+) -> Result<Vec<Value>, Fault> {
+    if changes.len() > MAX_CHANGES {
+        let why = format!("the guest has sent more than {MAX_CHANGES} changes at once");
+        return Err(Fault::Other(StatusCode::INTERNAL_SERVER_ERROR, why));
+    }
+    let (mut events, mut budget) = (Vec::new(), Budget(MAX_TEXT));
     for Change { path, kind, .. } in changes {
         let (kind, is_there) = match kind {
             ChangeKind::Created => ("EVENT_TYPE_CREATE", true),
@@ -181,7 +207,8 @@ async fn events(files: &Files, entries_in: Option<&str>, changes: Vec<Change>) -
             Some(dir) => files.stat(&format!("{dir}/{path}")).await.ok(),
             None => None,
         };
+        entry.iter().try_for_each(|info| budget.spend(info))?;
         events.push(json!({ "name": path, "type": kind, "entry": entry.as_ref().map(describe) }));
     }
-    events
+    Ok(events)
 }

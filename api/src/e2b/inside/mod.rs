@@ -51,7 +51,8 @@ pub async fn route(
         }
         found => found?,
     };
-    match (port, method, path) {
+    let id = sandbox.id().clone();
+    let outcome = match (port, method, path) {
         (ENVD_PORT, "GET", "/health") => Ok(StatusCode::NO_CONTENT.into_response()),
         (ENVD_PORT, "GET", "/files") => transfer::download(&sandbox, request).await,
         (ENVD_PORT, "POST", "/files") => transfer::upload(&sandbox, request).await,
@@ -63,8 +64,21 @@ pub async fn route(
         }
         (ENVD_PORT, ..) => Err(Fault::unsupported(format!("envd's route {method} {path}"))),
         (CODE_PORT, ..) => cells::route(entry, sandbox, method, path, request).await,
-        _ => ports::forward(&sandbox, port, method, path, request).await,
+        _ => {
+            let _turn = entry.visitors.try_acquire().map_err(|_| {
+                let why = "too many requests wait for this sandbox's ports";
+                Fault::Other(StatusCode::SERVICE_UNAVAILABLE, why.into())
+            })?;
+            ports::forward(&sandbox, port, method, path, request).await
+        }
+    };
+    // A guest runs on while its pause is being written, and what it does then is not kept.
+    if (port, method) == (ENVD_PORT, "POST") && *entry.sandbox().await?.id() != id {
+        return Err(Fault::Gone(
+            "the sandbox was not found running: it was paused meanwhile".into(),
+        ));
     }
+    outcome
 }
 
 /// The Unix user that a call names, as the user of Basic authentication.

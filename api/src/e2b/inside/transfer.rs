@@ -1,9 +1,10 @@
 //! envd's `/files`: contents in and out, a piece at a time.
 
 use std::io::Write;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use flate2::write::GzDecoder;
-use futures_util::{Stream, TryStreamExt, stream};
+use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use offshoot::{Error, Sandbox, Upload};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -18,6 +19,9 @@ use crate::gateway::request::Request;
 
 /// The most that is inflated at once. It can grow a thousandfold.
 const GZIP_STEP: usize = 4 << 10;
+
+/// The parser of forms keeps all that it has read until it finds a file's bytes.
+const MAX_UNPARSED: usize = 32 << 20;
 
 #[derive(Deserialize)]
 struct Query {
@@ -66,10 +70,17 @@ pub async fn upload(sandbox: &Sandbox, request: &mut Request) -> Outcome {
         let written = receive(begin(path).await?, request.body(), gzip).await?;
         return Ok(json(StatusCode::OK, &[written]));
     };
-    let (mut form, mut written) = (multer::Multipart::new(request.body(), boundary), Vec::new());
+    let unparsed = AtomicUsize::new(0);
+    let body = request.body().map(|chunk| match chunk {
+        Ok(chunk) if unparsed.fetch_add(chunk.len(), Ordering::Relaxed) < MAX_UNPARSED => Ok(chunk),
+        Ok(_) => Err(format!("{} MiB of the form have no file", MAX_UNPARSED >> 20)),
+        Err(error) => Err(error.to_string()),
+    });
+    let (mut form, mut written) = (multer::Multipart::new(body, boundary), Vec::new());
     while let Some(field) = form.next_field().await.map_err(unreadable)? {
         if field.name() == Some("file") {
             let path = path.clone().or_else(|| field.file_name().map(String::from));
+            let field = field.inspect(|_| unparsed.store(0, Ordering::Relaxed));
             written.push(receive(begin(path).await?, field, false).await?);
         }
     }

@@ -23,7 +23,7 @@ pub use self::launch::{Forked, Launch, Origin, Spawner};
 pub use self::twin::Twin;
 use crate::console;
 use crate::error::{Context, Result, VmmError};
-use crate::protocol::{Event, Freeze, Greeting, Request, Started, VERSION};
+use crate::protocol::{Event, Freeze, Greeting, Request, Started, TRIMS_SINCE, VERSION};
 use crate::wire::{self, Attached, HEADER_LEN, Received};
 use crate::working_set::WorkingSet;
 
@@ -37,6 +37,8 @@ pub struct Vmm {
     requests: mpsc::UnboundedSender<(Request, Attached)>,
     console: Console,
     spared: bool,
+    /// One that was adopted may be older, and would take a newer request for its owner's end.
+    version: u32,
 }
 
 impl Vmm {
@@ -45,7 +47,14 @@ impl Vmm {
         let pidfd = unsafe { AsyncFd::register(pidfd) }.doing("watch the VMM")?;
         let (requests, queued) = mpsc::unbounded_channel();
         tokio::spawn(forward(queued, control));
-        Ok(Self { pid, pidfd, requests, console: Console(console), spared: false })
+        Ok(Self {
+            pid,
+            pidfd,
+            requests,
+            console: Console(console),
+            spared: false,
+            version: VERSION,
+        })
     }
 
     /// Takes over an earlier owner's VMM, which is spared for now. After [`VmmError::Stopped`] it is
@@ -78,7 +87,7 @@ impl Vmm {
         }
         let console: File = fds.take(console).doing("take a VMM's console")?;
         let mut vmm = Self::new(pid, pidfd, writer, console.into())?;
-        vmm.spare(true);
+        (vmm.spared, vmm.version) = (true, version);
         Ok((vmm, Events(reader), last_freeze))
     }
 
@@ -140,7 +149,9 @@ impl Vmm {
 
     /// Has it give back memory that its guest has not really changed.
     pub fn trim(&self) {
-        self.request(|_| Request::Trim);
+        if self.version >= TRIMS_SINCE {
+            self.request(|_| Request::Trim);
+        }
     }
 
     /// Answers [`Event::WantsTap`], or takes the TAP away.
@@ -239,4 +250,30 @@ async fn receive<T: DeserializeOwned>(reader: &mut OwnedReadHalf) -> io::Result<
     let mut body = wire::body_for(header)?;
     reader.read_exact(&mut body).await?;
     Ok((wire::decode(&body)?, fds))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn an_adopted_vmm_is_asked_only_what_its_version_has() {
+        for version in 1..=VERSION {
+            let mut process = std::process::Command::new("sleep").arg("600").spawn().unwrap();
+            let (ours, theirs) = pair().unwrap();
+            let (theirs, mut fds) =
+                (std::os::unix::net::UnixStream::from(theirs), Attached::default());
+            let console = fds.add(tempfile::tempfile().unwrap());
+            wire::send(&theirs, &Greeting { version, console, last_freeze: None }, &fds).unwrap();
+            let (vmm, _events, _) = Vmm::adopt(process.id(), async { Ok(ours) }).await.unwrap();
+
+            vmm.trim();
+            vmm.plug(None);
+
+            let heard = tokio::task::spawn_blocking(move || wire::receive(&theirs).unwrap().0);
+            assert_eq!(matches!(heard.await.unwrap(), Request::Trim), version >= 2);
+            process.kill().unwrap();
+            process.wait().unwrap();
+        }
+    }
 }
