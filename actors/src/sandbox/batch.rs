@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use futures_util::future::{join_all, try_join_all};
+use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::sync::{oneshot, watch};
 
 use super::actor::{Beginning, SandboxMsg};
@@ -13,6 +14,9 @@ use crate::error::Result;
 use crate::mail::ask;
 use crate::root::Nursery;
 use crate::{Error, Sandbox, SandboxId, SandboxInfo};
+
+/// Each writes a file in one folder. More would only start threads that wait for its lock.
+const CLAIMS_AT_ONCE: usize = 2;
 
 /// Until it is claimed, its sandboxes are not listed, and dropping it kills them.
 pub struct Batch {
@@ -65,11 +69,12 @@ impl Batch {
 
     /// Lists the sandboxes, which from now on live until they are killed.
     pub async fn claim(mut self) -> Result<Vec<Sandbox>> {
-        let claims = self.sandboxes.iter().map(async |sandbox| {
+        let claim = async |sandbox: Sandbox| {
             ask(&sandbox.actor, SandboxMsg::Claim).await.ok_or_else(|| sandbox.not_found())?
-        });
-        match try_join_all(claims).await {
-            Ok(_) => Ok(std::mem::take(&mut self.sandboxes)),
+        };
+        let claims = stream::iter(self.sandboxes.clone()).map(Ok);
+        match claims.try_for_each_concurrent(CLAIMS_AT_ONCE, claim).await {
+            Ok(()) => Ok(std::mem::take(&mut self.sandboxes)),
             Err(error) => {
                 self.discard().await;
                 Err(error)
