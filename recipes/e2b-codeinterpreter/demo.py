@@ -22,7 +22,7 @@ import io
 import os
 from pathlib import Path
 
-from e2b_code_interpreter import Execution, Sandbox
+from e2b_code_interpreter import Execution, Sandbox  # type: ignore[import-untyped]
 from offshoot import Controller
 from PIL import Image, ImageColor
 from recipe_kit import LABELS, PATIENCE, Failure, build, check, check_equal, run, timed

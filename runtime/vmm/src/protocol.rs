@@ -13,7 +13,7 @@ use crate::working_set::Pages;
 
 pub const VERSION: u32 = 2;
 /// The first version that has [`Request::Trim`].
-pub(crate) const TRIMS_SINCE: u32 = 2;
+pub const TRIMS_SINCE: u32 = 2;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Start {

@@ -37,10 +37,11 @@ pub fn map(ram: &Ram, vcpu: &VcpuFd, pages: &Pages) {
                 size: end.saturating_sub(start),
                 ..Default::default()
             };
+            if range.size == 0 {
+                continue;
+            }
             // SAFETY: the kernel reads and writes this one value.
-            if range.size > 0
-                && unsafe { ioctl_with_mut_ref(vcpu, KVM_PRE_FAULT_MEMORY(), &mut range) } < 0
-            {
+            if unsafe { ioctl_with_mut_ref(vcpu, KVM_PRE_FAULT_MEMORY(), &mut range) } < 0 {
                 return;
             }
         }
