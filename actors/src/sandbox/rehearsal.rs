@@ -11,9 +11,8 @@ use offshoot_vmm::protocol::Limits;
 use offshoot_vmm::working_set::{Pages, WorkingSet};
 
 use super::channel::{CallError, Channel, OUTPUT_LIMIT};
-use super::start::{Plan, RESTORE_LIMIT, draft};
+use super::start::{Plan, RESTORE_LIMIT, draft, failure};
 use super::{Bequest, Command};
-use crate::Error;
 use crate::error::{Result, lift};
 use crate::mail::blocking;
 use crate::root::Services;
@@ -52,20 +51,26 @@ async fn watch(
     };
     let forked = services.spawner.fork().await.map_err(lift)?;
     let (vmm, _events, started) = forked.launch(launch).await.map_err(lift)?;
-    let mut channel = Channel::open(&vmm)?;
-    let failed = |error: CallError| Error::Guest(error.to_string());
-    channel
-        .carry_out(&plan.refresh(started, "offshoot")?, RESTORE_LIMIT)
-        .await
-        .map_err(Error::Guest)?;
-    let eval = Eval { code: "[0.5]".into(), timeout: RESTORE_LIMIT, output_limit: OUTPUT_LIMIT };
-    let answer = channel.call(&Request::Eval(eval), RESTORE_LIMIT).await.map_err(failed)?;
-    // Without an interpreter, a child's first call is a command.
-    if let Reply::Refused(_) = answer.reply {
-        let exec = Command::new(["sh", "-c", "true"]).into_request(RESTORE_LIMIT, OUTPUT_LIMIT)?;
-        channel.call(&Request::Exec(exec), RESTORE_LIMIT).await.map_err(failed)?;
+    if let Err(why) = first_calls(Channel::open(&vmm)?, &plan.refresh(started, "offshoot")?).await {
+        return Err(failure(&vmm, &why).await);
     }
     let touched = vmm.touched(started, lease.memory.map.pages()).await;
     vmm.kill().await;
     touched.map_err(lift)
+}
+
+/// An error is in words.
+async fn first_calls(mut channel: Channel, refresh: &Request) -> Result<(), String> {
+    let refreshed = channel.carry_out(refresh, RESTORE_LIMIT).await;
+    refreshed.map_err(|why| format!("cannot refresh it: {why}"))?;
+    let failed = |error: CallError| error.to_string();
+    let eval = Eval { code: "[0.5]".into(), timeout: RESTORE_LIMIT, output_limit: OUTPUT_LIMIT };
+    let answer = channel.call(&Request::Eval(eval), RESTORE_LIMIT).await.map_err(failed)?;
+    // Without an interpreter, a child's first call is a command.
+    if let Reply::Refused(_) = answer.reply {
+        let exec = Command::new(["sh", "-c", "true"]).into_request(RESTORE_LIMIT, OUTPUT_LIMIT);
+        let exec = Request::Exec(exec.map_err(|error| error.to_string())?);
+        channel.call(&exec, RESTORE_LIMIT).await.map_err(failed)?;
+    }
+    Ok(())
 }

@@ -28,18 +28,9 @@ use crate::gateway::request::Request;
 const ENVD_VERSION: &str = "0.6.4";
 const ENVD_PORT: u16 = 49983;
 const CODE_PORT: u16 = 49999;
-/// How the paths of E2B's cloud start. None of the gateway's own does.
-const CONTROL_ROOTS: [&str; 9] = [
-    "sandboxes",
-    "snapshots",
-    "templates",
-    "default-templates",
-    "volumes",
-    "secrets",
-    "unstable",
-    "v2",
-    "v3",
-];
+/// How the paths of E2B's cloud start, after any version. None of the gateway's own does.
+const CONTROL_ROOTS: [&str; 7] =
+    ["sandboxes", "snapshots", "templates", "default-templates", "volumes", "secrets", "unstable"];
 
 /// Whom a request is for.
 pub(crate) enum Target {
@@ -69,7 +60,8 @@ impl Target {
                 port: port.map_or(ENVD_PORT, |port| port.parse().unwrap_or(0)),
             })
         };
-        by_host().or_else(by_headers).or_else(|| match path.split('/').nth(1)? {
+        let unversioned = path.strip_prefix("/v2").or(path.strip_prefix("/v3")).unwrap_or(path);
+        by_host().or_else(by_headers).or_else(|| match unversioned.split('/').nth(1)? {
             "files" if path == "/files" => Some(Self::Signed),
             root => CONTROL_ROOTS.contains(&root).then_some(Self::Control),
         })
@@ -150,6 +142,7 @@ mod tests {
 
         assert_eq!(target("80-sb-1-2-ab.e2b.test:8889", "/v1/sandboxes"), "sb-1-2-ab:80");
         assert_eq!(target("api.e2b.test", "/v2/sandboxes"), "control");
+        assert_eq!(target("127.0.0.1:8889", "/v2/anything"), "gateway");
         assert_eq!(target("127.0.0.1:8889", "/files"), "signed");
         assert_eq!(target("10-0-0-1.hosts.test", "/v1/sandboxes"), "gateway");
     }

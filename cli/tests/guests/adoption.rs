@@ -10,12 +10,22 @@ use crate::support::*;
 use crate::world::{FETCH, PRIVATE, PUBLIC, Server};
 
 #[test]
+fn counting_sandboxes_survive_a_killed_daemon_and_go_on_counting() {
+    count_through_a_killed_daemon(6);
+}
+
+#[test]
+#[ignore = "long"]
 fn fifty_counting_sandboxes_survive_a_killed_daemon_and_go_on_counting() {
+    count_through_a_killed_daemon(50);
+}
+
+fn count_through_a_killed_daemon(sandboxes: usize) {
     let home = tiny_home();
     let daemon = Daemon::start(home.path());
     let source = daemon.spawn_one("tiny");
     daemon.sh(&source, "busybox mkfifo idle; (n=0; while :; do n=$((n + 1)); echo $n >> /dev/shm/count; read -t 3 <> idle || :; done) >/dev/null 2>&1 &");
-    daemon.client.fork(&source, &SpawnRequest::new(None, 49)).unwrap();
+    daemon.client.fork(&source, &SpawnRequest::new(None, sandboxes - 1)).unwrap();
     let list = |daemon: &Daemon| {
         daemon
             .client
@@ -36,7 +46,7 @@ fn fifty_counting_sandboxes_survive_a_killed_daemon_and_go_on_counting() {
     daemon.end(Signal::KILL);
 
     let daemon = Daemon::start(home.path());
-    assert_eq!((list(&daemon), before.len()), (before.clone(), 50));
+    assert_eq!((list(&daemon), before.len()), (before.clone(), sandboxes));
     for ((id, ..), counted) in before.iter().zip(counts) {
         eventually("it has counted on", || count(&daemon, id) > counted);
     }

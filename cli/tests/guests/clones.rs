@@ -85,7 +85,10 @@ async fn without_reseed_only_the_interpreters_generators_repeat() {
 #[tokio::test]
 async fn a_child_that_cannot_be_refreshed_is_never_handed_out() {
     let source = python().spawn_one().await;
-    source.py("import random; random.seed = lambda: 1 / 0").await;
+    // A refresh does not wait long for an interpreter, and a traceback is slow in the emulated host.
+    source
+        .py("import random, traceback; random.seed = lambda: 1 / 0; traceback.print_exc = int")
+        .await;
     let snapshot = source.branch_new().await;
 
     let refused = snapshot.spawn(3).await.unwrap_err();

@@ -22,17 +22,28 @@ fn assert_has((status, body): &(u16, Value), expected_status: u16, expected: Val
     }
 }
 
+/// More than there are links in reserve.
 #[test]
+fn twelve_children_answer_and_fetch_their_own_nonce_at_the_first_try() {
+    children_fetch_their_nonces(12);
+}
+
+#[test]
+#[ignore = "long"]
 fn a_hundred_children_answer_and_fetch_their_own_nonce_at_the_first_try() {
+    children_fetch_their_nonces(100);
+}
+
+fn children_fetch_their_nonces(count: usize) {
     let server = &Server::far();
     let home = home();
     let daemon = &Daemon::start(home.path());
 
-    let ids = daemon.spawn("python", 100);
+    let ids = daemon.spawn("python", count);
 
-    assert_eq!(daemon.client.sandboxes().unwrap().len(), 100);
+    assert_eq!(daemon.client.sandboxes().unwrap().len(), count);
     std::thread::scope(|scope| {
-        for share in ids.chunks(25) {
+        for share in ids.chunks(count / 4) {
             scope.spawn(move || {
                 for id in share {
                     let code = format!(
@@ -47,7 +58,7 @@ fn a_hundred_children_answer_and_fetch_their_own_nonce_at_the_first_try() {
             });
         }
     });
-    assert_eq!(server.heard().len(), 100);
+    assert_eq!(server.heard().len(), count);
 }
 
 #[test]

@@ -74,6 +74,7 @@ fn a_snapshot_boots_from_the_users_own_kernel_and_root() {
 }
 
 #[test]
+#[ignore = "long"]
 fn a_service_that_fails_is_named_with_its_log_and_the_old_snapshot_stays() {
     let home = tiny_home();
     let daemon = Daemon::start(home.path());

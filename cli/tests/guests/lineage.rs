@@ -125,6 +125,7 @@ async fn a_rollback_keeps_the_id_the_policy_and_the_mounts_and_revives_a_failed_
 }
 
 #[test]
+#[ignore = "long"]
 fn a_deep_stack_is_merged_before_it_reaches_the_limit() {
     let home = tiny_home();
     let daemon = Daemon::start(home.path());

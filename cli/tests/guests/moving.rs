@@ -104,7 +104,7 @@ fn a_pack_from_another_cpu_or_a_newer_release_is_refused_with_the_reason() {
         );
     };
     refuses(|record, _| record.agent_protocol += 1, "upgrade Offshoot");
-    refuses(|_, machine| machine[0] += 1, "has version 2");
+    refuses(|_, machine| machine[0] = 200, "has version 200");
     refuses(
         |_, machine| {
             let vendor =

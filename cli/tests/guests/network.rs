@@ -112,7 +112,8 @@ fcntl.ioctl(six, 0x890B, struct.pack('16s16s16sIHHILIi', ip('::'), ip('::'), ip(
 four.setsockopt(1, 25, b'eth0')
 six.sendto(b'x', ('fd00::2', {udp_port})), four.sendto(b'x', ('{PUBLIC}', {udp_port}))
 bound = _socket.socket(); bound.setsockopt(1, 25, b'eth0'); bound.settimeout(2)
-if bound.connect_ex(('{PRIVATE}', {port})) == 0: bound.send(b'bound\\n')
+try: bound.connect(('{PRIVATE}', {port})); bound.send(b'bound\\n')
+except OSError: pass
 {{fetch('fd00::2', {port}, family=10), fetch('fe80::aff:fe2a:1%eth0', {host_port}, family=10),
  fetch('{PRIVATE}', {port}, source='{HOST}'), fetch('{PRIVATE}', {port}, source='10.42.0.9'), fetch('10.42.0.1', {host_port}, source='10.42.0.1')}}"
     );

@@ -97,10 +97,10 @@ impl Vcpus {
 
     fn kick(&self) -> Result<()> {
         // A thread that has ended cannot be kicked, and need not be.
-        let kicked = self
-            .threads
-            .iter()
-            .map(|thread| thread.kicker.kick())
+        let kicked = (self.threads.iter().zip(&self.shared.vcpus))
+            // Waking one that rests would only use up the guest's share.
+            .filter(|(_, vcpu)| vcpu.try_lock().is_err())
+            .map(|(thread, _)| thread.kicker.kick())
             .fold(Ok(()), std::io::Result::and);
         self.stop_reason()
             .map_or(kicked.doing("interrupt a vCPU"), |reason| Err(VmmError::Stopped(reason)))
