@@ -35,7 +35,12 @@ async fn a_memory_or_disk_hog_fails_at_its_limit_and_its_sibling_goes_on() {
 /// It bounds the CPU time from above, which no load on this machine can break.
 #[tokio::test]
 async fn a_busy_guest_gets_no_more_than_its_share_of_a_cpu() {
-    let guest = python().spawn_as(SpawnOptions::default().cpu_limit_percent(10)).await;
+    // It is born busy, since on a tenth of an emulated CPU a command can take too long to start.
+    let source = python().spawn_one().await;
+    source.sh("(while :; do :; done) >/dev/null 2>&1 &").await;
+    let busy = source.branch_new().await;
+    drop(source);
+    let guest = busy.spawn_as(SpawnOptions::default().cpu_limit_percent(10)).await;
     let stat = format!("/proc/{}/stat", guest.info().pid.unwrap());
     let used = || {
         fs::read_to_string(&stat)
@@ -46,11 +51,9 @@ async fn a_busy_guest_gets_no_more_than_its_share_of_a_cpu() {
             .map(|ticks| ticks.parse::<f64>().unwrap() / 100.0)
             .sum::<f64>()
     };
-    let spinner = guest.start(Command::shell("while :; do :; done")).await.unwrap();
     let (before, began) = (used(), std::time::Instant::now());
     eventually("it has had a second", || used() > before + 1.0);
     assert!((used() - before) / began.elapsed().as_secs_f64() < 0.25);
-    drop(spinner);
 }
 
 #[test]
