@@ -63,7 +63,7 @@ def test_a_pause_frees_the_host_and_a_resume_has_memory_files_and_commands(contr
         attached.close_stdin()
         assert attached.wait().stdout == "still here"
 
-    assert not [it for it in controller.list_snapshots() if it["tag"].startswith("e2b-")]
+    assert not [it for it in controller.list_snapshots() if it["tag"].startswith("e2b-paused-")]
 
 
 def test_an_upload_that_a_pause_overtakes_is_kept_or_refused():

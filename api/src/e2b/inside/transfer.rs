@@ -77,10 +77,10 @@ pub async fn upload(sandbox: &Sandbox, request: &mut Request) -> Outcome {
         Err(error) => Err(error.to_string()),
     });
     let (mut form, mut written) = (multer::Multipart::new(body, boundary), Vec::new());
-    while let Some(field) = form.next_field().await.map_err(unreadable)? {
+    while let Some(field) = form.next_field().await.map_err(cause).map_err(unreadable)? {
         if field.name() == Some("file") {
             let path = path.clone().or_else(|| field.file_name().map(String::from));
-            let field = field.inspect(|_| unparsed.store(0, Ordering::Relaxed));
+            let field = field.inspect(|_| unparsed.store(0, Ordering::Relaxed)).map_err(cause);
             written.push(receive(begin(path).await?, field, false).await?);
         }
     }
@@ -88,6 +88,14 @@ pub async fn upload(sandbox: &Sandbox, request: &mut Request) -> Outcome {
         return Err(Fault::bad_request("the form has no field named file"));
     }
     Ok(json(StatusCode::OK, &written))
+}
+
+/// multer's own words for a stream's error leave out what it was.
+fn cause(error: multer::Error) -> String {
+    match error {
+        multer::Error::StreamReadFailed(cause) => cause.to_string(),
+        other => other.to_string(),
+    }
 }
 
 async fn receive<E: std::fmt::Display>(
