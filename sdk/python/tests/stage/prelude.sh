@@ -27,9 +27,12 @@ briefly() {
 }
 
 # Without hardware KVM, a program that embeds the library runs in the emulated host.
-if ! grep -q 'vmx\|svm' /proc/cpuinfo; then
-    export CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER="$OFFSHOOT emulate --"
-fi
+cargo() {
+    if [ "$1" = run ] && ! grep -q 'vmx\|svm' /proc/cpuinfo; then
+        local -x CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER="$OFFSHOOT emulate --"
+    fi
+    command cargo "$@"
+}
 
 id=$(offshoot spawn --tag python --egress none)
 offshoot exec "$id" -- mkdir /work
