@@ -4,7 +4,9 @@ use std::ffi::OsString;
 use std::io::{stdin, stdout};
 use std::net::TcpListener;
 use std::os::fd::AsFd;
+use std::os::linux::net::SocketAddrExt;
 use std::os::unix::fs::MetadataExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::{env, fs};
@@ -105,7 +107,12 @@ pub fn run(config: &Config, args: Serve) -> Result<ExitCode> {
     }
     let url = format!("{scheme}://{address}");
     claim.announce(&url)?;
-    let announce = || eprintln!("Offshoot is listening on {url}");
+    let announce = || {
+        eprintln!("Offshoot is listening on {url}");
+        if let Err(error) = tell_systemd() {
+            eprintln!("warning: cannot tell systemd that the daemon is ready: {error}");
+        }
+    };
 
     let probed = match args.accel {
         AccelChoice::Emulated => None,
@@ -178,6 +185,16 @@ fn in_emulated_host(
         },
     });
     Ok(status?.into())
+}
+
+/// Ends the wait of `systemctl start`, so that the next command finds the token and the port.
+fn tell_systemd() -> std::io::Result<()> {
+    let Ok(name) = env::var("NOTIFY_SOCKET") else { return Ok(()) };
+    let socket = match name.strip_prefix('@') {
+        Some(name) => SocketAddr::from_abstract_name(name),
+        None => SocketAddr::from_pathname(&name),
+    };
+    UnixDatagram::unbound()?.send_to_addr(b"READY=1", &socket?).map(drop)
 }
 
 fn listen(address: &str, has_token: bool) -> Result<TcpListener> {
