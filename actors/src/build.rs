@@ -16,7 +16,7 @@ use crate::mail::blocking;
 use crate::root::RootMsg;
 use crate::sandbox::{Blueprint, Origin, Plan, Warming, rehearse};
 use crate::snapshot::Destination;
-use crate::{Error, Mount, Recipe, Runtime, Snapshot, SpawnOptions, Tag, check_kvm};
+use crate::{Egress, Error, Mount, Recipe, Runtime, Snapshot, SpawnOptions, Tag, check_kvm};
 
 const PROGRAMS: &[(&str, &[u8])] = &[("init", offshoot_payload::AGENT)];
 const MEMORY_MIB: std::ops::RangeInclusive<u32> = 128..=262_144;
@@ -134,8 +134,11 @@ impl Runtime {
         let destination = self.root().destination(tag, options.replace).await?;
         let (mut recipe, cache) = (recipe.clone(), self.cache().clone());
         recipe.takes_python |= options.detect_python;
+        // An empty list, unlike no egress, leaves the guest set up as its children will want it.
+        let egress =
+            if recipe.keys.warm_network() { Egress::Public } else { Egress::Allow(Vec::new()) };
         let (blueprint, warming) = blocking(move || prepare(recipe, options.image, &cache)).await?;
-        self.boot_into(destination, blueprint, warming, Access::default()).await
+        self.boot_into(destination, blueprint, warming, egress, Access::default()).await
     }
 
     /// Boots the user's own kernel and root, and saves the guest as `tag` when it is ready. If the
@@ -149,20 +152,21 @@ impl Runtime {
         let blueprint = blocking(move || options.open(&allowed, &cache, probe_kvm)).await?;
         let warm = Warm { env: Vec::new(), interpreter: None, cwd: None, user: None };
         let warming = Warming { warm, services: Vec::new(), takes_python: true };
-        self.boot_into(destination, blueprint, warming, access).await
+        self.boot_into(destination, blueprint, warming, Egress::Public, access).await
     }
 
-    /// `access` is for the children. The guest that is warmed has no mounts.
+    /// `access` is for the children. The guest that is warmed has `egress`, and no mounts.
     async fn boot_into(
         &self,
         destination: Destination,
         blueprint: Blueprint,
         warming: Warming,
+        egress: Egress,
         access: Access,
     ) -> Result<Snapshot> {
         let root = self.root();
         let settings = Grant::open(access, &root.allowed, None).await?.access.to_settings();
-        let grant = Grant::open(Access::default(), &root.allowed, None).await?;
+        let grant = Grant::open(Access { egress, mounts: Vec::new() }, &root.allowed, None).await?;
         let blueprint = Arc::new(blueprint);
         let plan = || {
             Plan::new(Origin::Image(Arc::clone(&blueprint)), SpawnOptions::default(), grant.clone())

@@ -3,7 +3,7 @@
 use std::net::{TcpListener, UdpSocket};
 use std::process::{Command as Process, Stdio};
 
-use offshoot::{Command, Egress, SpawnOptions};
+use offshoot::{Command, Egress, Recipe, SpawnOptions};
 
 use crate::rig::*;
 use crate::support::*;
@@ -25,6 +25,28 @@ async fn reached<'a>(guest: &Guest, targets: &[(&'a str, &Server)]) -> Vec<&'a s
         reached.extend((reply != "None").then_some(*host));
     }
     reached
+}
+
+#[tokio::test]
+#[ignore = "long"]
+async fn a_warm_up_without_its_network_reaches_nothing_and_its_children_do() {
+    let far = Server::far();
+    let both = format!("fetch('{PUBLIC}', {0}), fetch('unheard.test', {0})", far.port);
+    let text = include_str!("../../../recipes/python-numpy/recipe.toml")
+        .replace("[machine]", "[machine]\nwarm_network = false")
+        .replacen(
+            "import numpy\n",
+            &format!("{}\nearly = {both}\n", FETCH.replace('\\', "\\\\")),
+            1,
+        );
+
+    let built = RIG.runtime.build(&Recipe::parse(&text).unwrap(), new_tag()).await.unwrap();
+
+    assert!(far.heard().is_empty() && !WORLD.was_asked_for("unheard"));
+    let child = built.spawn_as(SpawnOptions::default().egress(Egress::Public)).await;
+    assert_eq!(child.py("early").await, "(None, None)");
+    assert_eq!(child.py(&both).await, "('HELLO', None)");
+    assert!(WORLD.was_asked_for("unheard"));
 }
 
 #[tokio::test]

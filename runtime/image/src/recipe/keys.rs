@@ -79,11 +79,12 @@ pub struct Machine {
     pub vcpus: Within<1, 8>,
     pub memory_mib: Within<128, 262_144>,
     pub disk_mib: Option<Within<256, 1_048_576>>,
+    pub warm_network: bool,
 }
 
 impl Default for Machine {
     fn default() -> Self {
-        Self { vcpus: Within(1), memory_mib: Within(512), disk_mib: None }
+        Self { vcpus: Within(1), memory_mib: Within(512), disk_mib: None, warm_network: true }
     }
 }
 

@@ -131,6 +131,11 @@ impl Recipe {
         self.keys.machine.memory_mib.0
     }
 
+    /// Whether the services and the warm-up may connect out before the snapshot.
+    pub fn warm_network(&self) -> bool {
+        self.keys.machine.warm_network
+    }
+
     /// The recipe's own variables. [`crate::Image::env`] has those of its base too.
     pub fn env(&self) -> Vec<(String, String)> {
         keys::pairs(&self.keys.env)
