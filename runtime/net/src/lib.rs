@@ -10,6 +10,7 @@ mod gate;
 mod link;
 mod namespace;
 mod policy;
+mod pump;
 mod redirect;
 mod relay;
 pub mod uplink;

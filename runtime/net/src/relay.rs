@@ -12,11 +12,10 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
-use crate::{Gate, dns};
+use crate::{Gate, dns, pump};
 
 /// More than this many of one guest's are reset.
 const MAX_CONNECTIONS: usize = 512;
-const BUFFER_LEN: usize = 64 << 10;
 /// When descriptors have run out, trying to accept again at once would only spin.
 const ACCEPT_BACKOFF: Duration = Duration::from_millis(50);
 
@@ -65,6 +64,6 @@ async fn relay(mut guest: TcpStream, gate: Gate) -> io::Result<()> {
     let mut far = gate.connect(asked).await?;
     far.set_nodelay(true)?;
     reset_on_close(&far, true)?;
-    tokio::io::copy_bidirectional_with_sizes(&mut guest, &mut far, BUFFER_LEN, BUFFER_LEN).await?;
+    pump::both_ways(&mut guest, &mut far).await?;
     reset_on_close(&guest, false).and(reset_on_close(&far, false))
 }

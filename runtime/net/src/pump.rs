@@ -1,0 +1,181 @@
+//! Moving a TCP stream from one socket to another.
+//!
+//! The kernel hands its pages over through a pipe, so the bytes are not copied. Each thread has one
+//! pipe, which is empty between calls. So a connection that waits holds no pipe and no buffer.
+
+use std::cell::Cell;
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
+
+use rustix::io::Errno;
+use rustix::pipe::{PipeFlags, SpliceFlags, fcntl_setpipe_size, pipe_with, splice};
+use tokio::io::AsyncWriteExt;
+use tokio::net::TcpStream;
+use tokio::net::tcp::{ReadHalf, WriteHalf};
+
+/// The most that is moved at a time, and so the most that waits here for a slow reader.
+const CHUNK_LEN: usize = 256 << 10;
+const READ_LEN: usize = 16 << 10;
+
+thread_local! {
+    static PIPE: Cell<Option<Pipe>> = const { Cell::new(None) };
+}
+
+/// Returns when both have ended their streams, or one has failed.
+pub async fn both_ways(one: &mut TcpStream, other: &mut TcpStream) -> io::Result<()> {
+    let ((from_one, to_one), (from_other, to_other)) = (one.split(), other.split());
+    let splices = ignores_sigpipe();
+    tokio::try_join!(pump(from_one, to_other, splices), pump(from_other, to_one, splices)).map(drop)
+}
+
+async fn pump(from: ReadHalf<'_>, mut to: WriteHalf<'_>, splices: bool) -> io::Result<()> {
+    loop {
+        tokio::task::coop::consume_budget().await;
+        from.readable().await?;
+        to.writable().await?;
+        if splices && let Some(rest) = pass(from.as_ref(), to.as_ref())? {
+            to.write_all(&rest).await?;
+            continue;
+        }
+        // Only a read tells the end of the stream from an urgent byte, at which a splice stops too.
+        let mut bytes = Vec::with_capacity(READ_LEN);
+        match from.try_read_buf(&mut bytes) {
+            Ok(0) => return to.shutdown().await,
+            Ok(_) => to.write_all(&bytes).await?,
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+            Err(error) => return Err(error),
+        }
+    }
+}
+
+/// Gives the bytes for which `to` had no room, or `None` if nothing was taken.
+fn pass(from: &TcpStream, to: &TcpStream) -> io::Result<Option<Vec<u8>>> {
+    let Some(pipe) = PIPE.take().or_else(|| Pipe::new().ok()) else { return Ok(None) };
+    // After a failure it may hold this stream's bytes, so it is not put back.
+    let rest = pipe.pass(from, to)?;
+    PIPE.set(Some(pipe));
+    Ok(rest)
+}
+
+struct Pipe {
+    outlet: OwnedFd,
+    inlet: OwnedFd,
+}
+
+impl Pipe {
+    fn new() -> io::Result<Self> {
+        let (outlet, inlet) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)?;
+        // A smaller one works too.
+        let _ = fcntl_setpipe_size(&inlet, CHUNK_LEN);
+        Ok(Self { outlet, inlet })
+    }
+
+    fn pass(&self, from: &TcpStream, to: &TcpStream) -> io::Result<Option<Vec<u8>>> {
+        let moved = |result| match result {
+            Err(Errno::AGAIN | Errno::INTR) => Ok(0),
+            other => other,
+        };
+        let taken = moved(splice(from, None, &self.inlet, None, CHUNK_LEN, SpliceFlags::NONBLOCK))?;
+        if taken == 0 {
+            return Ok(None);
+        }
+        let given = moved(splice(&self.outlet, None, to, None, taken, SpliceFlags::NONBLOCK))?;
+        let mut rest = vec![0; taken - given];
+        if !rest.is_empty() && rustix::io::read(&self.outlet, &mut rest)? != rest.len() {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        Ok(Some(rest))
+    }
+}
+
+/// A splice to a closed socket raises it. Rust programs ignore it, unless they have chosen otherwise.
+fn ignores_sigpipe() -> bool {
+    let mut action = MaybeUninit::<libc::sigaction>::zeroed();
+    // SAFETY: this changes no action, and all zeros make a valid one.
+    unsafe {
+        libc::sigaction(libc::SIGPIPE, std::ptr::null(), action.as_mut_ptr());
+        action.assume_init().sa_sigaction == libc::SIG_IGN
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use rustix::net::{SendFlags, send, sockopt};
+    use tokio::io::AsyncReadExt;
+    use tokio::net::TcpListener;
+    use tokio::task::JoinHandle;
+
+    use super::*;
+
+    async fn pair() -> (TcpStream, TcpStream) {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let near = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+        (near, listener.accept().await.unwrap().0)
+    }
+
+    /// Two ends with a pump between them, which has little room to write.
+    async fn pumped(splices: bool) -> (TcpStream, TcpStream, JoinHandle<io::Result<()>>) {
+        let ((writer, mut from), (mut to, reader)) = (pair().await, pair().await);
+        sockopt::set_socket_send_buffer_size(&to, 64 << 10).unwrap();
+        (
+            writer,
+            reader,
+            tokio::spawn(async move { pump(from.split().0, to.split().1, splices).await }),
+        )
+    }
+
+    async fn all_of(mut reader: TcpStream) -> Vec<u8> {
+        let mut heard = Vec::new();
+        reader.read_to_end(&mut heard).await.unwrap();
+        heard
+    }
+
+    #[tokio::test]
+    async fn streams_that_share_a_pipe_arrive_whole_and_unmixed() {
+        let stream = async |seed: u32, splices| {
+            let said: Vec<u8> = (0..1 << 20).flat_map(|n: u32| (n ^ seed).to_le_bytes()).collect();
+            let (mut writer, reader, pump) = pumped(splices).await;
+            let write = async {
+                writer.write_all(&said).await.unwrap();
+                writer.shutdown().await.unwrap();
+            };
+            assert!(tokio::join!(write, all_of(reader)).1 == said);
+            pump.await.unwrap().unwrap();
+        };
+        tokio::join!(stream(1 << 30, true), stream(1 << 29, true), stream(0, false));
+    }
+
+    #[tokio::test]
+    async fn an_urgent_byte_does_not_end_the_stream() {
+        let (writer, reader, _pump) = pumped(true).await;
+        let plain = SendFlags::empty();
+        for (bytes, flags) in [("before", plain), ("!", SendFlags::OOB), (" after", plain)] {
+            send(&writer, bytes.as_bytes(), flags).unwrap();
+        }
+        drop(writer);
+
+        assert_eq!(all_of(reader).await, b"before after");
+    }
+
+    #[tokio::test]
+    async fn a_reset_is_a_failure_and_its_bytes_reach_no_other_stream() {
+        let (writer, _reader, pump) = pumped(true).await;
+        sockopt::set_socket_linger(&writer, Some(Duration::ZERO)).unwrap();
+        drop(writer);
+        assert_eq!(pump.await.unwrap().unwrap_err().kind(), io::ErrorKind::ConnectionReset);
+
+        let (mut writer, reader, pump) = pumped(true).await;
+        sockopt::set_socket_linger(&reader, Some(Duration::ZERO)).unwrap();
+        drop(reader);
+        writer.write_all(b"lost").await.unwrap();
+        pump.await.unwrap().unwrap_err();
+
+        let (mut writer, reader, _pump) = pumped(true).await;
+        writer.write_all(b"its own").await.unwrap();
+        drop(writer);
+        assert_eq!(all_of(reader).await, b"its own");
+    }
+}
