@@ -91,11 +91,11 @@ pub struct Ready {
 pub async fn start(nursery: Nursery, plan: Arc<Plan>, id: SandboxId) -> Result<Ready> {
     match &plan.origin {
         Origin::Snapshot(snapshot) => {
-            restore(&nursery.services, &plan, snapshot.lease().await?, &id).await
+            restore(&nursery.services, &plan, snapshot.lease(), &id).await
         }
         Origin::Fallback(_, fallback) => {
             let Fallback { contents, vcpus } = fallback.clone();
-            let lease = blocking(move || lease::of(contents, vcpus, Bequest::default())).await?;
+            let lease = blocking(move || lease::of(contents, vcpus, Bequest::default()));
             restore(&nursery.services, &plan, lease, &id).await
         }
         Origin::Image(blueprint) => boot::boot(&nursery.services, &plan, blueprint).await,
@@ -110,18 +110,20 @@ pub async fn draft(services: &Arc<Services>) -> Result<(Draft, File)> {
 async fn restore(
     services: &Arc<Services>,
     plan: &Plan,
-    lease: Lease,
+    lease: impl Future<Output = Result<Lease>>,
     id: &SandboxId,
 ) -> Result<Ready> {
-    let _turn = plan.turns.acquire().await;
-    let (forked, maker) = (services.spawner.fork().await.map_err(lift)?, Arc::clone(services));
-    let ((private_disk, file), socket) = blocking(move || {
-        Ok((
-            maker.store.draft().map_err(lift)?,
-            maker.lasting.then(|| maker.ledger.listen()).transpose()?,
-        ))
-    })
-    .await?;
+    // In a fork, the lease comes only when the twin has written. The VMM is made meanwhile.
+    let (lease, (_turn, forked, (private_disk, file), socket)) = tokio::try_join!(lease, async {
+        let turn = plan.turns.acquire().await;
+        let (forked, maker) = (services.spawner.fork().await.map_err(lift)?, Arc::clone(services));
+        let (disk, socket) = blocking(move || {
+            let disk = maker.store.draft().map_err(lift)?;
+            Ok((disk, maker.lasting.then(|| maker.ledger.listen()).transpose()?))
+        })
+        .await?;
+        Ok((turn, forked, disk, socket))
+    })?;
     let ((socket, listener), tag, limits) =
         (socket.unzip(), plan.origin.tag(), plan.options.limits());
     let origin = client::Origin::Restore { saved: &lease.contents.machine, watched: Vec::new() };

@@ -113,12 +113,14 @@ impl Stack {
             .flat_map(|run| view.map.within(run.first..run.end()))
             .try_for_each(|run| match run.place {
                 None => writer.put_zeros(run.first..run.end()),
-                Some(_) => view.for_each_chunk(run.first..run.end(), |first, bytes| {
-                    if cancel.load(Ordering::Relaxed) {
-                        return Err(io::ErrorKind::Interrupted.into());
-                    }
-                    writer.put(first, bytes)
-                }),
+                Some(_) => {
+                    view.for_each_chunk(std::iter::once(run.first..run.end()), |first, bytes| {
+                        if cancel.load(Ordering::Relaxed) {
+                            return Err(io::ErrorKind::Interrupted.into());
+                        }
+                        writer.put(first, bytes)
+                    })
+                }
             })
             .and_then(|()| writer.finish())
             .map_err(StoreError::io("write", draft.path()))?;

@@ -2,6 +2,8 @@
 
 use std::fs::File;
 use std::io;
+use std::iter::once;
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
@@ -49,17 +51,20 @@ impl View {
         if buffer.is_empty() { Ok(()) } else { Err(io::ErrorKind::UnexpectedEof.into()) }
     }
 
-    /// Gives `each` the pages from `first` to `end`, a chunk at a time, with the first's number.
+    /// Gives `each` these pages, a chunk at a time, with the first's number.
     pub(crate) fn for_each_chunk(
         &self,
-        pages: std::ops::Range<u64>,
+        ranges: impl IntoIterator<Item = Range<u64>>,
         mut each: impl FnMut(u64, &[u8]) -> io::Result<()>,
     ) -> io::Result<()> {
-        let mut buffer = vec![0; (CHUNK_PAGES.min(pages.end - pages.start) * PAGE) as usize];
-        for first in pages.clone().step_by(CHUNK_PAGES as usize) {
-            let chunk = &mut buffer[..(CHUNK_PAGES.min(pages.end - first) * PAGE) as usize];
-            self.read_at(chunk, first * PAGE)?;
-            each(first, chunk)?;
+        let mut buffer = Vec::new();
+        for pages in ranges {
+            for first in pages.clone().step_by(CHUNK_PAGES as usize) {
+                let len = (CHUNK_PAGES.min(pages.end - first) * PAGE) as usize;
+                buffer.resize(buffer.len().max(len), 0);
+                self.read_at(&mut buffer[..len], first * PAGE)?;
+                each(first, &buffer[..len])?;
+            }
         }
         Ok(())
     }
@@ -100,7 +105,7 @@ impl View {
                 }
                 if run.place.is_some() {
                     let copy = |page: u64, bytes: &[u8]| patch.write_all_at(bytes, page * PAGE);
-                    self.for_each_chunk(run.first..run.end(), copy)?;
+                    self.for_each_chunk(once(run.first..run.end()), copy)?;
                 }
                 map.push(run.count, Some(Place { file: self.files.len(), at: run.first }));
             }

@@ -123,18 +123,16 @@ pub fn write_changes(
     parent: &View,
 ) -> io::Result<Vec<Extent>> {
     let mut writer = LayerWriter::new(file, parent.files.is_empty());
-    for pages in candidates {
-        parent.for_each_chunk(pages.clone(), |first, old| {
-            let new = &memory[first as usize * PAGE_LEN..][..old.len()];
-            let differs = |index| page(old, index) != page(new, index);
-            group(old.len() / PAGE_LEN, differs).into_iter().filter(|(d, _)| *d).try_for_each(
-                |(_, range)| {
-                    let bytes = &new[range.start * PAGE_LEN..range.end * PAGE_LEN];
-                    writer.put(first + range.start as u64, bytes)
-                },
-            )
-        })?;
-    }
+    parent.for_each_chunk(candidates.iter().cloned(), |first, old| {
+        let new = &memory[first as usize * PAGE_LEN..][..old.len()];
+        let differs = |index| page(old, index) != page(new, index);
+        group(old.len() / PAGE_LEN, differs).into_iter().filter(|(d, _)| *d).try_for_each(
+            |(_, range)| {
+                let bytes = &new[range.start * PAGE_LEN..range.end * PAGE_LEN];
+                writer.put(first + range.start as u64, bytes)
+            },
+        )
+    })?;
     writer.finish()
 }
 
@@ -145,17 +143,13 @@ pub fn unchanged(
     view: &View,
 ) -> io::Result<Vec<Range<u64>>> {
     let mut found = Vec::new();
-    for pages in candidates {
-        view.for_each_chunk(pages.clone(), |first, old| {
-            let new = &memory[first as usize * PAGE_LEN..][..old.len()];
-            let groups = group(old.len() / PAGE_LEN, |index| page(old, index) == page(new, index));
-            let same = groups.into_iter().filter(|(same, _)| *same);
-            found.extend(
-                same.map(|(_, pages)| first + pages.start as u64..first + pages.end as u64),
-            );
-            Ok(())
-        })?;
-    }
+    view.for_each_chunk(candidates.iter().cloned(), |first, old| {
+        let new = &memory[first as usize * PAGE_LEN..][..old.len()];
+        let groups = group(old.len() / PAGE_LEN, |index| page(old, index) == page(new, index));
+        let same = groups.into_iter().filter(|(same, _)| *same);
+        found.extend(same.map(|(_, pages)| first + pages.start as u64..first + pages.end as u64));
+        Ok(())
+    })?;
     Ok(found)
 }
 
