@@ -25,8 +25,9 @@ fn figures(rig: &str) -> Vec<Value> {
 fn the_native_rig_compares_each_figure() {
     let figures = figures("native");
 
-    assert_eq!(figures.len(), 5);
-    assert!(figures.iter().all(|figure| figure["ratios"][0]["at_most"].is_number()));
+    let ratios: Vec<_> = figures.iter().map(|figure| &figure["ratios"][0]).collect();
+    assert_eq!(ratios.iter().filter(|ratio| ratio["value"].is_number()).count(), 6);
+    assert_eq!(ratios.iter().filter(|ratio| ratio["at_most"].is_number()).count(), 5);
 }
 
 #[test]

@@ -94,6 +94,12 @@ pub fn measure(
                 report
                     .compare("Time per child, by fan-out", "ms", times)
                     .at_most(1.25, &fresh_name);
+                let bare = |count: usize| {
+                    let job = Job::Vms { count };
+                    Take::new(count.to_string(), move || Ok([millis(job.take()?) / count as f64]))
+                };
+                let [times] = in_turns(options.rounds(2), [10 * count, count].map(bare))?;
+                report.compare("The floor's time per VM", "ms", times);
             }
             _ => {
                 in_parallel(threads, 0..options.cycles, |_| running(&offshoot, 1))?;
