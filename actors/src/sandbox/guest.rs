@@ -34,6 +34,9 @@ use crate::{Error, SpawnOptions};
 /// A guest that has had no call for this long gives back the memory that it can. Its next call then
 /// takes those page faults again.
 const REST: Duration = Duration::from_secs(15);
+/// The same before its first call, for which that memory was made ready. A client that works its
+/// way through a large batch takes a while to reach the last.
+const FIRST_REST: Duration = Duration::from_secs(120);
 
 /// What a running guest is told.
 pub enum GuestMsg {
@@ -146,17 +149,21 @@ impl Guest {
         self.lineage.disk().clone()
     }
 
-    /// Counts its rest from now.
-    pub fn wake(&mut self) {
+    /// Its client has it from now on.
+    pub fn hand_over(&mut self) {
+        self.trim_after(FIRST_REST);
+    }
+
+    fn trim_after(&mut self, rest: Duration) {
         let myself = self.address.clone();
         self.rest = Some(OwnedTask::spawn(async move {
-            tokio::time::sleep(REST).await;
+            tokio::time::sleep(rest).await;
             myself.tell(GuestMsg::Rested);
         }));
     }
 
     pub fn lend(&mut self) -> Result<(Channel, GuestRef)> {
-        self.wake();
+        self.trim_after(REST);
         Ok((self.idle.take().map_or_else(|| Channel::open(&self.vmm), Ok)?, self.address.clone()))
     }
 

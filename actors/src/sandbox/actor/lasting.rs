@@ -20,7 +20,7 @@ impl State {
         self.write_entry().await?;
         self.watch_deadline();
         if let Phase::Running(guest) = &mut self.phase {
-            guest.wake();
+            guest.hand_over();
         }
         self.setting.standing.send_modify(|now| now.claimed = true);
         self.setting.announce(Event::SandboxStarted { id, took: self.took });
