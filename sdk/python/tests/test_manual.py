@@ -24,6 +24,8 @@ SWAPS = {
     "skopeo login": "skopeo login --tls-verify=false --username user --password any",
     "ghcr.io": "$REGISTRY",
     "http://127.0.0.1:8889": "$OFFSHOOT_URL",
+    "--tag playwright-browser": "--tag playwright-browser --egress none",
+    "--tag agent-workbench": "--tag agent-workbench --egress none",
     "offshoot port-forward": "briefly offshoot port-forward",
     "scripts/test ": "scripts/test --list ",
     "--firecracker FIRECRACKER --svg docs/benchmark.svg": "--rig native --only one",
