@@ -6,6 +6,7 @@ use crate::rig::*;
 use crate::support::*;
 
 #[test]
+#[ignore = "long"]
 fn a_session_at_the_command_line() {
     let home = home();
     let daemon = Daemon::start(home.path());

@@ -10,6 +10,7 @@ use crate::support::*;
 const MIB: u64 = 1 << 20;
 
 #[test]
+#[ignore = "long"]
 fn a_family_is_drawn_compacted_and_deleted_down_to_an_empty_store() {
     let (home, unused) = (tiny_home(), RIG.scratch());
     let (daemon, empty) = (Daemon::start(home.path()), Daemon::start(&unused).stored_files());

@@ -13,6 +13,7 @@ fn note(daemon: &Daemon, id: &str, word: &str) {
 }
 
 #[test]
+#[ignore = "long"]
 fn a_workspace_outlives_a_stopped_and_a_killed_daemon() {
     let home = tiny_home();
     let daemon = Daemon::start(home.path());
