@@ -197,13 +197,22 @@ fn a_thousand_cycles_and_more_children_than_a_soft_limit_of_1024_allows_leave_no
 }
 
 #[test]
+fn a_child_that_uses_the_network_leaves_no_link_namespace_or_descriptor() {
+    fetches_leave_nothing(1, 1);
+}
+
+#[test]
 #[ignore = "long"]
 fn five_hundred_cycles_that_use_the_network_leave_no_link_namespace_or_descriptor() {
+    fetches_leave_nothing(50, 10);
+}
+
+fn fetches_leave_nothing(rounds: usize, children: usize) {
     let server = Server::far();
     leaves_nothing(|client, _| {
         let fetch = format!("{FETCH}fetch('{PUBLIC}', {})", server.port);
-        for _ in 0..50 {
-            for sandbox in client.spawn(&SpawnRequest::new(Some("python"), 10)).unwrap() {
+        for _ in 0..rounds {
+            for sandbox in client.spawn(&SpawnRequest::new(Some("python"), children)).unwrap() {
                 assert_eq!(
                     client.eval(&sandbox.id, &fetch, PATIENCE.as_secs()).unwrap().result.unwrap(),
                     "'HELLO'"

@@ -1,12 +1,13 @@
 //! Moving a TCP stream from one socket to another.
 //!
-//! The kernel hands its pages over through a pipe, so the bytes are not copied. Each thread has one
-//! pipe, which is empty between calls. So a connection that waits holds no pipe and no buffer.
+//! The kernel hands its pages over through a pipe, so the bytes are not copied. The connections
+//! share a few pipes, which are empty between calls and are closed with the last connection. So one
+//! that waits needs no pipe and no buffer of its own.
 
-use std::cell::Cell;
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use rustix::io::Errno;
 use rustix::pipe::{PipeFlags, SpliceFlags, fcntl_setpipe_size, pipe_with, splice};
@@ -18,23 +19,22 @@ use tokio::net::tcp::{ReadHalf, WriteHalf};
 const CHUNK_LEN: usize = 256 << 10;
 const READ_LEN: usize = 16 << 10;
 
-thread_local! {
-    static PIPE: Cell<Option<Pipe>> = const { Cell::new(None) };
-}
-
 /// Returns when both have ended their streams, or one has failed.
 pub async fn both_ways(one: &mut TcpStream, other: &mut TcpStream) -> io::Result<()> {
     let ((from_one, to_one), (from_other, to_other)) = (one.split(), other.split());
-    let splices = ignores_sigpipe();
-    tokio::try_join!(pump(from_one, to_other, splices), pump(from_other, to_one, splices)).map(drop)
+    let pipes = ignores_sigpipe().then(Pipes::shared);
+    let pipes = pipes.as_deref();
+    tokio::try_join!(pump(from_one, to_other, pipes), pump(from_other, to_one, pipes)).map(drop)
 }
 
-async fn pump(from: ReadHalf<'_>, mut to: WriteHalf<'_>, splices: bool) -> io::Result<()> {
+async fn pump(from: ReadHalf<'_>, mut to: WriteHalf<'_>, pipes: Option<&Pipes>) -> io::Result<()> {
     loop {
         tokio::task::coop::consume_budget().await;
         from.readable().await?;
         to.writable().await?;
-        if splices && let Some(rest) = pass(from.as_ref(), to.as_ref())? {
+        if let Some(pipes) = pipes
+            && let Some(rest) = pipes.pass(from.as_ref(), to.as_ref())?
+        {
             to.write_all(&rest).await?;
             continue;
         }
@@ -49,13 +49,32 @@ async fn pump(from: ReadHalf<'_>, mut to: WriteHalf<'_>, splices: bool) -> io::R
     }
 }
 
-/// Gives the bytes for which `to` had no room, or `None` if nothing was taken.
-fn pass(from: &TcpStream, to: &TcpStream) -> io::Result<Option<Vec<u8>>> {
-    let Some(pipe) = PIPE.take().or_else(|| Pipe::new().ok()) else { return Ok(None) };
-    // After a failure it may hold this stream's bytes, so it is not put back.
-    let rest = pipe.pass(from, to)?;
-    PIPE.set(Some(pipe));
-    Ok(rest)
+/// The pipes that are not in use: at most one for each thread.
+#[derive(Default)]
+struct Pipes(Mutex<Vec<Pipe>>);
+
+impl Pipes {
+    fn shared() -> Arc<Self> {
+        static SHARED: Mutex<Weak<Pipes>> = Mutex::new(Weak::new());
+        let mut shared = lock(&SHARED);
+        let pipes = shared.upgrade().unwrap_or_default();
+        *shared = Arc::downgrade(&pipes);
+        pipes
+    }
+
+    /// Gives the bytes for which `to` had no room, or `None` if nothing was taken.
+    fn pass(&self, from: &TcpStream, to: &TcpStream) -> io::Result<Option<Vec<u8>>> {
+        let idle = lock(&self.0).pop();
+        let Some(pipe) = idle.or_else(|| Pipe::new().ok()) else { return Ok(None) };
+        // After a failure it may hold this stream's bytes, so it is not put back.
+        let rest = pipe.pass(from, to)?;
+        lock(&self.0).push(pipe);
+        Ok(rest)
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 struct Pipe {
@@ -120,11 +139,9 @@ mod tests {
     async fn pumped(splices: bool) -> (TcpStream, TcpStream, JoinHandle<io::Result<()>>) {
         let ((writer, mut from), (mut to, reader)) = (pair().await, pair().await);
         sockopt::set_socket_send_buffer_size(&to, 64 << 10).unwrap();
-        (
-            writer,
-            reader,
-            tokio::spawn(async move { pump(from.split().0, to.split().1, splices).await }),
-        )
+        let pipes = splices.then(Pipes::shared);
+        let pump = async move { pump(from.split().0, to.split().1, pipes.as_deref()).await };
+        (writer, reader, tokio::spawn(pump))
     }
 
     async fn all_of(mut reader: TcpStream) -> Vec<u8> {
@@ -162,6 +179,8 @@ mod tests {
 
     #[tokio::test]
     async fn a_reset_is_a_failure_and_its_bytes_reach_no_other_stream() {
+        // As another open connection would, this keeps the same pipes for all three.
+        let _pipes = Pipes::shared();
         let (writer, _reader, pump) = pumped(true).await;
         sockopt::set_socket_linger(&writer, Some(Duration::ZERO)).unwrap();
         drop(writer);
