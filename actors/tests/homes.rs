@@ -8,7 +8,7 @@ use offshoot::{
     Config, Dependents, EndReason, Error, Event, Runtime, SandboxFilter, SandboxStatus,
     SandboxUpdate, Tag, WorkspaceStatus,
 };
-use offshoot_store::{Contents, Record, Stack, Store, write_changes};
+use offshoot_store::{Change, Contents, Record, Stack, Store, write_changes};
 use tempfile::TempDir;
 
 const PAUSED: &str = "sb-6b332621-0005";
@@ -24,8 +24,8 @@ fn write_released_state(home: &Path) {
     let store = store.sweep().unwrap();
     for name in ["ws-a-state".into(), format!("e2b-paused-{PAUSED}")] {
         let (mut memory, (draft, file)) = (Stack::zeros(1), store.draft().unwrap());
-        let (all, zeros) = (0..1, memory.view().unwrap());
-        memory.push(draft.finish(write_changes(&file, &[7; 4096], &[all], &zeros).unwrap()));
+        let (page, zeros) = (vec![Change::Written(0, &[7; 4096])], memory.view().unwrap());
+        memory.push(draft.finish(write_changes(&file, page, &zeros).unwrap()));
         let contents = Contents { memory, disk: Stack::zeros(1), machine: b"cpu"[..].into() };
         let description = Some("State of workspace ws-sb-6b332621-0002".into());
         let settings = serde_json::json!({ "egress": "none" });

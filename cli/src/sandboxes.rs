@@ -56,6 +56,7 @@ pub fn request(tag: Option<&Tag>, settings: Settings) -> SpawnRequest {
         memory_limit_mib: settings.memory_limit_mib,
         disk_limit_mib: settings.disk_limit_mib,
         cpu_limit_percent: settings.cpu_limit_percent,
+        hugepages: settings.hugepages,
         restart: settings.restart,
         ..SpawnRequest::new(tag.map(Tag::as_str), 1)
     }

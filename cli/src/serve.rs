@@ -163,6 +163,7 @@ fn inner_args(args: &Serve) -> Result<Vec<OsString>> {
     ];
     let mut inner: Vec<OsString> = vec!["serve".into(), "--inside".into()];
     inner.extend(caps.map(|(name, most)| format!("--max-{name}={most}").into()));
+    inner.push(format!("--pool-size={}", args.pool_size).into());
     inner.extend(args.default_ttl_secs.map(|secs| format!("--default-ttl-secs={secs}").into()));
     inner.extend(args.no_auth.then(|| "--no-auth".into()));
     for dir in &args.allow_path {
@@ -252,6 +253,7 @@ async fn serve_here(
     let mut config = args.allow_path.iter().fold(config.clone(), Config::allow_path);
     (config.max_sandboxes, config.max_branches) =
         (args.max_sandboxes as usize, args.max_branches as usize);
+    config.pool_size = args.pool_size.into();
     config.default_ttl = args.default_ttl_secs.map(Duration::from_secs);
     config.lasting = is_lasting;
     config.probe_kvm = args.accel != AccelChoice::Unprobed;

@@ -1,5 +1,6 @@
 //! A daemon of the loadtest's own, on a free port of loopback.
 
+use std::ffi::OsString;
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -31,11 +32,18 @@ pub struct Setup {
     pub log: Option<Sender<String>>,
     /// The most that a call, a start or a stop may take.
     pub time_limit: Duration,
+    /// More flags for `offshoot serve`.
+    pub flags: Vec<OsString>,
 }
 
 impl Setup {
     pub fn temporary() -> Result<Self> {
-        Ok(Self { home: tempfile::tempdir()?, log: None, time_limit: HANG })
+        Ok(Self { home: tempfile::tempdir()?, log: None, time_limit: HANG, flags: Vec::new() })
+    }
+
+    pub fn with(mut self, flag: &str, value: impl Into<OsString>) -> Self {
+        self.flags.extend([flag.into(), value.into()]);
+        self
     }
 }
 
@@ -57,15 +65,20 @@ impl Daemon {
 
     pub fn with_tiny_guest(host: &Host, guest: &TinyGuest, setup: Setup) -> Result<Self> {
         let daemon = Self::start(host, Some(guest.folder()), setup)?;
-        daemon.client.boot(&BootRequest {
-            tag: TAG.into(),
+        daemon.boot_tiny_guest(guest, MEMORY_MIB, TAG)?;
+        Ok(daemon)
+    }
+
+    pub fn boot_tiny_guest(&self, guest: &TinyGuest, memory_mib: u32, tag: &str) -> Result<()> {
+        self.client.boot(&BootRequest {
+            tag: tag.into(),
             kernel: guest.kernel().display().to_string(),
             rootfs: guest.root().display().to_string(),
             vcpus: Some(1),
-            memory_mib: Some(MEMORY_MIB),
+            memory_mib: Some(memory_mib),
             ..BootRequest::default()
         })?;
-        Ok(daemon)
+        Ok(())
     }
 
     fn start(host: &Host, allowed: Option<&Path>, setup: Setup) -> Result<Self> {
@@ -154,7 +167,7 @@ fn serve(offshoot: &Path, allowed: Option<&Path>, setup: &Setup) -> Result<(Chil
         Some(dir) => serve.args(["unprobed", "--allow-path"]).arg(dir),
         None => serve.arg("kvm"),
     };
-    let mut process = serve.stderr(Stdio::piped()).spawn()?;
+    let mut process = serve.args(&setup.flags).stderr(Stdio::piped()).spawn()?;
     let stderr = process.stderr.take().context("the daemon has no stderr")?;
     let (announce, announced) = mpsc::channel();
     std::thread::spawn(move || {

@@ -74,6 +74,15 @@ pub struct Options {
     /// How much RAM a Linux source has changed at the large BRANCH. The tiny guest changes twice that
     #[arg(long, default_value_t = 128, value_parser = value_parser!(u16).range(1..=192))]
     dirty_mib: u16,
+    /// How much RAM a Linux source has written before a later fork or a rollout, and how much it frees. The tiny guest writes four times that
+    #[arg(long, default_value_t = 256, value_parser = value_parser!(u16).range(1..=320))]
+    written_mib: u16,
+    /// The steps of the rollout
+    #[arg(long, default_value_t = 30, value_parser = value_parser!(u16).range(1..=200))]
+    steps: u16,
+    /// How long children rest before their memory is measured. Their idle CPU is measured after twice that, and for twice that
+    #[arg(long, default_value_t = 30, value_name = "SECONDS")]
+    rest_secs: u16,
     /// How much goes through the disk, the network and a file, each way
     #[arg(long, default_value_t = 32, value_parser = value_parser!(u16).range(1..=1024))]
     transfer_mib: u16,

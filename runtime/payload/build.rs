@@ -32,8 +32,9 @@ fn main() {
     // One folder beside `debug` and `release` serves every profile.
     let target_dir = out.ancestors().nth(4).unwrap_or(&out).join("offshoot-payload");
 
+    let profile = if variable("OPT_LEVEL") == "0" { "payload-quick" } else { "payload" };
     let mut cargo = Command::new(variable("CARGO"));
-    cargo.args(["build", "--locked", "--profile", "payload", "--target", TARGET]);
+    cargo.args(["build", "--locked", "--profile", profile, "--target", TARGET]);
     cargo.arg("--target-dir").arg(&target_dir).current_dir(&workspace);
     cargo.env("CARGO_ENCODED_RUSTFLAGS", "-Ctarget-feature=+crt-static");
     for (package, program) in PROGRAMS {
@@ -48,7 +49,7 @@ fn main() {
     );
 
     for (_, program) in PROGRAMS {
-        let built = target_dir.join(TARGET).join("payload").join(program);
+        let built = target_dir.join(TARGET).join(profile).join(program);
         fs::copy(built, out.join(program)).expect("cannot copy a static program");
     }
     for source in SOURCES {

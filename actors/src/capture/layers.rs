@@ -17,6 +17,7 @@ use offshoot_vmm::client::{Twin, Vmm};
 use offshoot_vmm::protocol::Captured;
 
 use super::merge::{Merges, Merging};
+use super::share::ShareTimer;
 use super::write::CaptureReport;
 use super::{Capture, LiveCapture};
 use crate::guest::{InheritedFiles, Services, StartPoint};
@@ -44,6 +45,7 @@ pub enum CaptureEvent {
     /// A BRANCH or a fork has succeeded.
     Branched(Reply<()>),
     Merged(Merges),
+    ShareDue,
 }
 
 /// The files for a pause.
@@ -58,6 +60,8 @@ pub struct GuestLayers {
     report: Sender<CaptureEvent>,
     /// The RAM as of the last capture whose layer was written, or else the start.
     memory: Stack,
+    /// Whether that was the last capture that the VMM was asked for.
+    memory_is_last: bool,
     /// The RAM at the start. The twin can find the changes since then too.
     first_memory: Stack,
     /// The disk under the private one. It grows at every pause, whatever becomes of the capture.
@@ -71,6 +75,7 @@ pub struct GuestLayers {
     merging: Option<Merging>,
     /// Waits until no capture builds on the layers that it replaces.
     merged: Option<Merges>,
+    share_timer: ShareTimer,
 }
 
 enum Step {
@@ -108,6 +113,7 @@ impl GuestLayers {
             report,
             first_memory: contents.memory.clone(),
             memory: contents.memory,
+            memory_is_last: false,
             disk: contents.disk,
             private_disk,
             vcpus,
@@ -117,6 +123,7 @@ impl GuestLayers {
             queue: VecDeque::new(),
             merging: None,
             merged: None,
+            share_timer: ShareTimer::default(),
         }
     }
 
@@ -163,6 +170,7 @@ impl GuestLayers {
             self.merging = None;
             if let Some(memory) = memory.and_then(|merged| self.memory.with_merged(&merged)) {
                 self.memory = memory;
+                self.share_timer.layers_changed(&self.memory, &self.report);
             }
             if let Some(disk) = disk.and_then(|merged| self.disk.with_merged(&merged)) {
                 self.rebase(vmm, disk);
@@ -170,6 +178,8 @@ impl GuestLayers {
         }
         if !self.queue.is_empty() {
             self.prepare();
+        } else if self.memory_is_last {
+            self.share_timer.share_if_due(vmm, &self.memory);
         }
     }
 
@@ -177,6 +187,7 @@ impl GuestLayers {
     fn prepare(&mut self) {
         if !self.memory.is_sound() {
             self.memory = self.first_memory.clone();
+            self.memory_is_last = false;
         }
         let (services, report) = (Arc::clone(&self.services), Arc::clone(&self.report));
         let (memory, disk) = (self.memory.clone(), self.disk.clone());
@@ -202,7 +213,9 @@ impl GuestLayers {
         let Some(request) = self.queue.pop_front() else { return };
         let asked = prepared.and_then(|prepared| {
             let PreparedPause { parent, layer, next_disk } = *prepared;
-            let twin = vmm.capture(&parent, layer.1, (next_disk.0.id().to_string(), next_disk.1));
+            let is_last = std::mem::take(&mut self.memory_is_last);
+            let twin =
+                vmm.capture(&parent, is_last, layer.1, (next_disk.0.id().to_string(), next_disk.1));
             let twin =
                 twin.map_err(|error| Error::Guest(format!("cannot ask for a pause: {error}")))?;
             Ok((twin, layer.0, next_disk.0))
@@ -276,12 +289,22 @@ impl GuestLayers {
         };
         let Some(Contents { memory, disk, .. }) = contents else { return };
         self.memory = memory;
+        self.memory_is_last = true;
         self.parent = tag.or(self.parent.take());
         self.rebase(vmm, disk);
         // A suspend ends the guest, and does its own merging.
-        if self.merging.is_none() && !holds_guest {
+        if holds_guest {
+            return;
+        }
+        self.share_timer.layers_changed(&self.memory, &self.report);
+        if self.merging.is_none() {
             self.merging = Merging::start(&self.services, &self.memory, &self.disk, &self.report);
         }
+    }
+
+    pub fn share_due(&mut self, vmm: &Vmm) {
+        self.share_timer.ring(&self.memory, &self.report);
+        self.advance(vmm);
     }
 
     pub fn merged(&mut self, merges: Merges) {

@@ -2,6 +2,7 @@
 
 mod layers;
 mod merge;
+mod share;
 mod write;
 
 pub use self::layers::{CaptureEvent, CaptureRequest, GuestLayers, PreparedPause};

@@ -48,11 +48,20 @@ impl Drop for Permit {
     }
 }
 
+fn needed_mib(count: usize) -> u64 {
+    count as u64 * MEMORY_MIB_EACH + SPARE_MEMORY_MIB
+}
+
+/// Whether the host has the memory for so many new VMMs.
+pub fn has_memory_for(count: usize) -> bool {
+    Memory::read().is_none_or(|memory| memory.available_mib >= needed_mib(count))
+}
+
 fn check_room(count: usize, running: usize, most: usize) -> Result<()> {
     let by_descriptors = getrlimit(Resource::Nofile)
         .current
         .map_or(usize::MAX, |limit| (limit / DESCRIPTORS_EACH) as usize);
-    let needed = count as u64 * MEMORY_MIB_EACH + SPARE_MEMORY_MIB;
+    let needed = needed_mib(count);
     let available = Memory::read().map(|memory| memory.available_mib);
     let why = if running + count > most {
         format!("{running} are there, and the most is {most}")

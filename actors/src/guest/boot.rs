@@ -10,7 +10,7 @@ use offshoot_agent::protocol::{BUILD_HOSTNAME, READY_PORT};
 use offshoot_image::Disk;
 use offshoot_store::{Contents, PAGE, Stack, Store, StoreError};
 use offshoot_vmm::client::{self, Launch};
-use offshoot_vmm::protocol::{Event, Limits};
+use offshoot_vmm::protocol::{Event, Shape};
 
 use super::start::{draft, failure};
 use super::{Channel, Mounts, Plan, RESTORE_LIMIT, ReadyGuest, Services, StartPoint};
@@ -58,18 +58,14 @@ pub async fn boot(
     cmdline.extend(files.modules.as_ref().map(|_| format!(" {MODULES_START}={modules_start}")));
     let vcpus = files.vcpus;
     let baseline = files.cpu.level();
-    let origin = client::Origin::Boot { kernel, initramfs, cmdline, vcpus, baseline };
-    let views = (memory.view().map_err(lift)?, disk.view().map_err(lift)?);
-    let launch = Launch {
-        origin,
-        memory: &views.0,
-        disk: &views.1,
-        private_disk: file,
-        listener: None,
-        limits: Limits::default(),
+    let origin = client::Origin::Boot { kernel, initramfs, cmdline, baseline };
+    let view = disk.view().map_err(lift)?;
+    let launched = async {
+        let built = services.spawner.fork().await?.build(Shape { pages: memory.pages(), vcpus });
+        built.await?.load(origin, &view).await?.run(Launch::plain(file)).await
     };
-    let launched = async { services.spawner.fork().await?.launch(launch).await }.await;
-    let (vmm, mut events, started) = launched.map_err(|error| Error::Build(error.to_string()))?;
+    let (vmm, mut events, started) =
+        launched.await.map_err(|error| Error::Build(error.to_string()))?;
 
     // Every agent reads the first version's frames, and answers in its own version.
     let mut agent_protocol = frame::FIRST_VERSION;

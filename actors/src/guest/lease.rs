@@ -1,9 +1,14 @@
 //! A saved guest as its children map it.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use offshoot_agent::frame;
 use offshoot_store::{Contents, Published, Record, View};
+use offshoot_vmm::VmmError;
+use offshoot_vmm::client::{Built, Loaded, Origin};
+use offshoot_vmm::protocol::Shape;
+use offshoot_vmm::working_set::Pages;
 
 use super::InheritedFiles;
 use crate::model::{Error, Result, lift};
@@ -31,6 +36,34 @@ pub struct Leased {
     pub memory: View,
     pub disk: View,
     pub open_files: InheritedFiles,
+    /// How often its snapshot has given it out, which is once for a whole batch.
+    requests: AtomicUsize,
+}
+
+impl Leased {
+    pub fn shape(&self) -> Shape {
+        Shape { pages: self.memory.map.pages(), vcpus: self.point.vcpus }
+    }
+
+    pub fn count_request(&self) {
+        self.requests.fetch_add(1, Ordering::Relaxed);
+    }
+
+    /// Its snapshot has been deleted or replaced.
+    pub fn retire(&self) {
+        self.requests.store(0, Ordering::Relaxed);
+    }
+
+    /// Whether more children of it are to be expected.
+    pub fn is_in_steady_use(&self) -> bool {
+        self.requests.load(Ordering::Relaxed) > 1
+    }
+
+    /// It will be seen exactly which of the `watched` pages the guest touches.
+    pub async fn load_into(&self, vmm: Built, watched: Pages) -> Result<Loaded, VmmError> {
+        let (memory, saved) = (&self.memory, &self.point.contents.machine);
+        vmm.load(Origin::Restore { memory, saved, watched }, &self.disk).await
+    }
 }
 
 pub fn check_agent(record: &Record) -> Result<(), String> {
@@ -70,6 +103,6 @@ impl StartPoint {
         let memory =
             memory.map_err(|error| Error::Storage(format!("cannot merge its pages: {error}")))?;
         let disk = self.contents.disk.view().map_err(lift)?;
-        Ok(Arc::new(Leased { point: self, memory, disk, open_files }))
+        Ok(Arc::new(Leased { point: self, memory, disk, open_files, requests: 0.into() }))
     }
 }

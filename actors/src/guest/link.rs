@@ -103,12 +103,12 @@ impl Drop for HeldLink {
     }
 }
 
-pub struct Pool {
+pub struct LinkPool {
     supervisor: Supervisor,
     ready: Mutex<VecDeque<HeldLink>>,
 }
 
-impl Pool {
+impl LinkPool {
     pub fn new(supervisor: Supervisor) -> Self {
         let ready = (0..POOL_SIZE).filter_map(|_| supervisor.spawn(LinkActor, ())).map(HeldLink);
         Self { ready: Mutex::new(ready.collect()), supervisor }

@@ -8,6 +8,7 @@ mod channel;
 mod lease;
 mod link;
 mod mounts;
+mod pool;
 mod rehearsal;
 mod services;
 mod start;
@@ -20,8 +21,9 @@ pub use self::channel::{
     Answer, CallError, Channel, OUTPUT_LIMIT, OutputCount, Receiver, Sender, within,
 };
 pub use self::lease::{Lease, StartPoint, check_agent};
-pub use self::link::{LinkMsg, Pool};
+pub use self::link::{LinkMsg, LinkPool};
 pub use self::mounts::{InheritedFiles, Mounts};
+pub use self::pool::VmmPool;
 pub use self::rehearsal::rehearse;
 pub use self::services::Services;
 pub use self::start::{Origin, Plan, RESTORE_LIMIT, ReadyGuest, console_end, entropy, start};

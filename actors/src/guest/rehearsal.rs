@@ -6,11 +6,10 @@ use std::sync::Arc;
 
 use offshoot_agent::protocol::{Eval, Reply, Request};
 use offshoot_store::Contents;
-use offshoot_vmm::client::{Launch, Origin};
-use offshoot_vmm::protocol::Limits;
+use offshoot_vmm::client::Launch;
 use offshoot_vmm::working_set::{Pages, WorkingSet};
 
-use super::start::{draft, failure};
+use super::start::{draft, failure, in_time};
 use super::{CallError, Channel, Lease, OUTPUT_LIMIT, Plan, RESTORE_LIMIT, Services, StartPoint};
 use crate::model::{Command, Result, lift};
 
@@ -39,16 +38,11 @@ async fn watch(
     watched: Pages,
 ) -> Result<WorkingSet> {
     let (_draft, private_disk) = draft(services).await?;
-    let launch = Launch {
-        origin: Origin::Restore { saved: &lease.point.contents.machine, watched },
-        memory: &lease.memory,
-        disk: &lease.disk,
-        private_disk,
-        listener: None,
-        limits: Limits::default(),
-    };
-    let forked = services.spawner.fork().await.map_err(lift)?;
-    let (vmm, _events, started) = forked.launch(launch).await.map_err(lift)?;
+    let (vmm, _events, started) = in_time(async {
+        let built = services.spawner.fork().await?.build(lease.shape()).await?;
+        lease.load_into(built, watched).await?.run(Launch::plain(private_disk)).await
+    })
+    .await?;
     let channel = Channel::open(&vmm, lease.point.agent_protocol)?;
     if let Err(why) = first_calls(channel, &plan.refresh(started, HOSTNAME)?).await {
         return Err(failure(&vmm, &why).await);

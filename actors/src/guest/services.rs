@@ -9,7 +9,7 @@ use offshoot_store::Store;
 use offshoot_vmm::client::Spawner;
 use tokio::sync::{Semaphore, watch};
 
-use super::{Admission, Pool};
+use super::{Admission, LinkPool, VmmPool};
 use crate::model::{Error, EventLog, Result};
 use crate::records::Records;
 use crate::support::Supervisor;
@@ -18,8 +18,9 @@ pub struct Services {
     pub supervisor: Supervisor,
     pub store: Store,
     pub records: Records,
-    pub spawner: Spawner,
-    pub links: Pool,
+    pub spawner: Arc<Spawner>,
+    pub vmms: VmmPool,
+    pub links: LinkPool,
     pub allowed: Arc<Allowed>,
     pub admission: Arc<Admission>,
     /// A permit for each BRANCH that may yet be in flight.

@@ -8,7 +8,8 @@ use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 use offshoot_agent::protocol::{Refresh, Request, TscReading, WallClock};
 use offshoot_store::Draft;
-use offshoot_vmm::client::{self, Events, Launch, Vmm};
+use offshoot_vmm::VmmError;
+use offshoot_vmm::client::{Events, Launch, Vmm};
 use offshoot_vmm::protocol::Started;
 use rustix::rand::{GetRandomFlags, getrandom};
 use tokio::sync::Semaphore;
@@ -23,6 +24,9 @@ pub const RESTORE_LIMIT: Duration = Duration::from_secs(120);
 /// How many of a batch start at once for each CPU. More only make each of them slower.
 const STARTS_PER_CPU: usize = 2;
 const SHOWN_CONSOLE_LINES: usize = 30;
+
+pub(super) static CPUS: LazyLock<usize> =
+    LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
 
 /// What a guest starts from.
 #[derive(Clone)]
@@ -55,8 +59,6 @@ pub struct Plan {
 
 impl Plan {
     pub fn new(origin: Origin, options: SpawnOptions, access: OpenedAccess) -> Self {
-        static CPUS: LazyLock<usize> =
-            LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
         Self { origin, options, access, turns: Semaphore::new(STARTS_PER_CPU * *CPUS) }
     }
 
@@ -108,30 +110,19 @@ async fn restore(
     lease: impl Future<Output = Result<Lease>>,
     id: &SandboxId,
 ) -> Result<ReadyGuest> {
-    // In a fork or a wake, the lease takes a while. The VMM is made meanwhile.
-    let (lease, (_turn, forked, (private_disk, file), socket)) = tokio::try_join!(lease, async {
-        let turn = plan.turns.acquire().await;
-        let (forked, maker) = (services.spawner.fork().await.map_err(lift)?, Arc::clone(services));
-        let (disk, socket) = blocking(move || {
-            let disk = maker.store.draft().map_err(lift)?;
-            Ok((disk, maker.lasting.then(|| maker.records.sockets.listen()).transpose()?))
-        })
-        .await?;
-        Ok((turn, forked, disk, socket))
-    })?;
+    let _turn = plan.turns.acquire().await;
+    let (_starting, maker) = (services.vmms.begin_start(), Arc::clone(services));
+    let files = blocking(move || {
+        let disk = maker.store.draft().map_err(lift)?;
+        Ok((disk, maker.lasting.then(|| maker.records.sockets.listen()).transpose()?))
+    });
+    let (((private_disk, file), socket), (lease, loaded)) =
+        tokio::try_join!(files, services.vmms.load(lease))?;
     let (socket, listener) = socket.unzip();
     let (tag, point) = (plan.origin.tag(), lease.point.clone());
-    let launch = Launch {
-        origin: client::Origin::Restore { saved: &point.contents.machine, watched: Vec::new() },
-        memory: &lease.memory,
-        disk: &lease.disk,
-        private_disk: file,
-        listener,
-        limits: plan.options.limits(),
-    };
-    let launched = tokio::time::timeout(RESTORE_LIMIT, forked.launch(launch)).await;
-    let launched = launched.map_err(|_| Error::Guest("a VMM did not start in time".into()))?;
-    let (vmm, events, started) = launched.map_err(lift)?;
+    let (limits, huge_pages) = (plan.options.limits(), plan.options.huge_pages);
+    let launch = Launch { private_disk: file, listener, limits, huge_pages };
+    let (vmm, events, started) = in_time(loaded.run(launch)).await?;
 
     // Nothing else can reach the child before this has succeeded.
     let mut channel = Channel::open(&vmm, point.agent_protocol)?;
@@ -144,6 +135,12 @@ async fn restore(
         Mounts::attach(&vmm, point.agent_protocol, &plan.access, &lease.open_files).await?;
     let (channel, parent) = (Some(channel), Some(tag));
     Ok(ReadyGuest { vmm, events, socket, channel, mounts, point, private_disk, parent })
+}
+
+/// Bounds a step of a VMM's start.
+pub(super) async fn in_time<T>(step: impl Future<Output = Result<T, VmmError>>) -> Result<T> {
+    let done = tokio::time::timeout(RESTORE_LIMIT, step).await;
+    done.map_err(|_| Error::Guest("a VMM did not start in time".into()))?.map_err(lift)
 }
 
 /// What the VMM said if it stopped by itself, such as at a limit, and else `seen`.

@@ -112,6 +112,12 @@ impl Runtime {
         self.root().services().map_or(0, |services| services.crashes.load(Ordering::SeqCst))
     }
 
+    /// How many VMMs its pool has ready, and how many more it is going to make. It is for the metrics.
+    #[doc(hidden)]
+    pub fn pool_counts(&self) -> (usize, usize) {
+        self.root().services().map_or((0, 0), |services| services.vmms.counts())
+    }
+
     pub(super) fn root(&self) -> &Root {
         &self.0.root
     }

@@ -20,6 +20,8 @@ pub struct Config {
     pub max_sandboxes: usize,
     /// The most BRANCHes and forks that are waiting or being written, 256 by default.
     pub max_branches: usize,
+    /// The most VMMs that are made ahead of the sandboxes that they will run, 8 by default.
+    pub pool_size: usize,
     /// The time to live of a new sandbox that is given no deadline and inherits none, unless it is a
     /// workspace. There is none by default.
     pub default_ttl: Option<Duration>,
@@ -49,6 +51,7 @@ impl Config {
             lasting: false,
             max_sandboxes: 4096,
             max_branches: 256,
+            pool_size: 8,
             default_ttl: None,
             probe_kvm: true,
         })

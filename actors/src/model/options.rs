@@ -29,6 +29,7 @@ pub struct SpawnOptions {
     pub(crate) memory_limit_mib: Option<u64>,
     pub(crate) disk_limit_mib: Option<u64>,
     pub(crate) cpu_limit_percent: Option<u32>,
+    pub(crate) huge_pages: bool,
     pub(crate) restart: Restart,
     pub(crate) egress: Option<Egress>,
     pub(crate) mounts: Option<Vec<Mount>>,
@@ -48,6 +49,7 @@ impl Default for SpawnOptions {
             memory_limit_mib: None,
             disk_limit_mib: None,
             cpu_limit_percent: None,
+            huge_pages: false,
             restart: Restart::Never,
             egress: None,
             mounts: None,
@@ -121,6 +123,12 @@ impl SpawnOptions {
         Self { cpu_limit_percent: Some(percent), ..self }
     }
 
+    /// With `true`, memory that the snapshot never used gets huge pages. A guest fills that faster, and
+    /// takes 2 MiB of the host for each piece that it touches.
+    pub fn huge_pages(self, huge_pages: bool) -> Self {
+        Self { huge_pages, ..self }
+    }
+
     /// What becomes of each when it fails.
     pub fn restart(self, restart: Restart) -> Self {
         Self { restart, ..self }
@@ -143,6 +151,7 @@ impl SpawnOptions {
             memory_limit_mib: self.memory_limit_mib.or(source.memory_limit_mib),
             disk_limit_mib: self.disk_limit_mib.or(source.disk_limit_mib),
             cpu_limit_percent: self.cpu_limit_percent.or(source.cpu_limit_percent),
+            huge_pages: self.huge_pages || source.huge_pages,
             idle_suspend: self.idle_suspend.or(source.idle_suspend),
             ..self
         }

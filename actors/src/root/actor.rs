@@ -13,7 +13,7 @@ use super::open::OpenHome;
 use super::sandboxes::Sandboxes;
 use super::snapshots::Snapshots;
 use super::{Batch, BatchRequest, RootMsg};
-use crate::guest::{Admission, Pool, Services};
+use crate::guest::{Admission, LinkPool, Services, VmmPool};
 use crate::lifecycle::{Kind, Notice, SandboxMsg, SandboxRef};
 use crate::model::{Error, EventLog, Result, Tag, WorkspaceName};
 use crate::snapshot::{Destination, InitialState};
@@ -37,9 +37,12 @@ impl RootState {
     fn new(myself: &ActorRef<RootMsg>, home: OpenHome) -> Self {
         let OpenHome { config, store, records, allowed, snapshots, sandboxes } = home;
         let supervisor = Supervisor::new(myself.get_cell());
+        let spawner = Spawner::new(offshoot_payload::SPAWNER, config.home.clone(), config.lasting);
+        let spawner = Arc::new(spawner);
         let services = Arc::new(Services {
-            links: Pool::new(supervisor.clone()),
-            spawner: Spawner::new(offshoot_payload::SPAWNER, config.home.clone(), config.lasting),
+            links: LinkPool::new(supervisor.clone()),
+            vmms: VmmPool::new(Arc::clone(&spawner), config.pool_size),
+            spawner,
             admission: Admission::new(config.max_sandboxes),
             branches: Arc::new(Semaphore::new(config.max_branches.min(Semaphore::MAX_PERMITS))),
             lasting: config.lasting,
@@ -131,7 +134,8 @@ impl RootState {
     }
 
     async fn shut_down(&self) -> Result<()> {
-        let Services { store, records, spawner, links, .. } = &*self.services;
+        let Services { store, records, spawner, vmms, links, .. } = &*self.services;
+        vmms.close().await;
         let overdue =
             || Error::Storage(format!("the writes did not end within {SHUTDOWN_LIMIT:?}"));
         let left = tokio::time::timeout(SHUTDOWN_LIMIT, self.leave_sandboxes()).await;
@@ -152,6 +156,7 @@ impl Drop for RootState {
     fn drop(&mut self) {
         self.sandboxes.all().for_each(|sandbox| sandbox.mailbox.close());
         self.services.links.close();
+        self.services.vmms.abandon();
         self.services.store.release();
         self.services.events.end();
     }

@@ -104,12 +104,22 @@ impl SnapshotActor {
     async fn replace_contents(&mut self, published: Arc<Published>) {
         let old = std::mem::replace(&mut self.phase, Phase::Unwritten);
         self.take_contents(published);
+        self.let_go_of(old).await;
+    }
+
+    async fn let_go_of(&self, old: Phase) {
+        if let Phase::Warm(_, lease) = &old {
+            self.services.vmms.forget(lease).await;
+        }
         discard(old).await;
     }
 
     fn serve_waiting(&mut self) {
         let answer = match &self.phase {
-            Phase::Warm(_, lease) => Ok(Arc::clone(lease)),
+            Phase::Warm(_, lease) => {
+                self.waiting.iter().for_each(|_| lease.count_request());
+                Ok(Arc::clone(lease))
+            }
             Phase::Failed(error) => Err(error.clone()),
             Phase::Cold(published) if !self.waiting.is_empty() => {
                 let (myself, published) = (self.myself.clone(), Arc::clone(published));
@@ -174,7 +184,8 @@ impl SnapshotActor {
         self.services.events.announce(Event::SnapshotDeleted(self.tag()));
         self.view.send_modify(|view| view.presence = Presence::Gone);
         (self.released)(self.tag());
-        discard(std::mem::replace(&mut self.phase, gone)).await;
+        let old = std::mem::replace(&mut self.phase, gone);
+        self.let_go_of(old).await;
         Ok(())
     }
 
@@ -209,7 +220,8 @@ impl Behavior for SnapshotActor {
     /// It goes on from the published layers. A write that is under way delivers its contents as usual.
     async fn recover(&mut self) -> Next {
         if let Ok(published) = self.published() {
-            self.phase = Phase::Cold(published);
+            let old = std::mem::replace(&mut self.phase, Phase::Cold(published));
+            self.let_go_of(old).await;
         }
         self.next()
     }

@@ -39,13 +39,14 @@ pub struct SpawnRequest {
     /// Whether to renew the interpreter's generators. By default they are.
     pub reseed: Option<bool>,
 
-    /// This and `prewarm`, `live_fork` and `hugepages` tune forkd, and have no effect here.
+    /// This, `prewarm` and `live_fork` tune forkd, and have no effect here.
     #[serde(default)]
     pub per_child_netns: bool,
     #[serde(default)]
     pub prewarm: bool,
     #[serde(default)]
     pub live_fork: bool,
+    /// Whether memory that the snapshot never used gets huge pages, which are faster and cost more.
     #[serde(default)]
     pub hugepages: bool,
 

@@ -87,7 +87,7 @@ impl Metrics {
                 _ => active += 1,
             }
         }
-        let now = Registry::new();
+        let (now, (ready, missing)) = (Registry::new(), runtime.pool_counts());
         for (name, help, value) in [
             ("forkd_snapshots_total", "Snapshots", runtime.snapshots().await?.len()),
             ("forkd_sandboxes_active", "Sandboxes that run or restart", active),
@@ -99,6 +99,8 @@ impl Metrics {
             ("forkd_branch_concurrency_cap", "The most of those", runtime.config().max_branches),
             ("offshoot_sandboxes_suspended", "Sandboxes that are suspended", suspended),
             ("offshoot_sandboxes_failed", "Sandboxes that have failed", failed),
+            ("offshoot_pool_ready", "VMMs that wait for a sandbox", ready),
+            ("offshoot_pool_missing", "VMMs that the pool is yet to make", missing),
         ] {
             add(&now, IntGauge::new(name, help)).set(value as i64);
         }

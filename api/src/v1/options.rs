@@ -46,6 +46,7 @@ pub fn spawn_options(request: SpawnRequest) -> Result<SpawnOptions, ApiError> {
     };
     let mut options =
         SpawnOptions::default().reseed(request.reseed.unwrap_or(true)).restart(restart);
+    options = options.huge_pages(request.hugepages);
     options = request.disk_limit_mib.into_iter().fold(options, SpawnOptions::disk_limit_mib);
     options = request.cpu_limit_percent.into_iter().fold(options, SpawnOptions::cpu_limit_percent);
     options = egress(request.network.unwrap_or_default())?

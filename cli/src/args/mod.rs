@@ -224,6 +224,9 @@ pub struct Serve {
     /// The most requests in flight
     #[arg(long, value_name = "N", default_value_t = 2048, value_parser = value_parser!(u32).range(1..))]
     pub max_requests: u32,
+    /// The most VMMs that are made ahead of the sandboxes that they will run
+    #[arg(long, value_name = "N", default_value_t = 8, value_parser = value_parser!(u16).range(..=1024))]
+    pub pool_size: u16,
     /// Kill a sandbox after this many seconds if it is given no deadline. Workspaces are exempt
     #[arg(long, value_name = "SECONDS", value_parser = value_parser!(u64).range(1..))]
     pub default_ttl_secs: Option<u64>,
@@ -263,6 +266,12 @@ pub struct Bench {
     /// How often each figure is taken
     #[arg(long, default_value_t = 5, value_parser = value_parser!(u16).range(1..))]
     pub repeats: u16,
+    /// The steps of the rollout, which needs a snapshot with Python. 0 leaves it out
+    #[arg(long, default_value_t = 30, value_parser = value_parser!(u8).range(..=200))]
+    pub steps: u8,
+    /// What its source writes first, up to half of its RAM
+    #[arg(long, value_name = "MIB", default_value_t = 256, value_parser = value_parser!(u64).range(1..))]
+    pub written_mib: u64,
     // forkd's. Every sandbox has a network of its own.
     #[arg(long, hide = true, num_args = 0..=1, default_missing_value = "true")]
     per_child_netns: Option<bool>,

@@ -39,6 +39,9 @@ pub struct Settings {
     /// Slow each to this share of one CPU
     #[arg(long, value_name = "PERCENT")]
     pub cpu_limit_percent: Option<u32>,
+    /// Give huge pages to memory that the snapshot never used. They are faster, and take more of the host
+    #[arg(long)]
+    pub hugepages: bool,
     /// Whether each comes back from its latest snapshot when it fails
     #[arg(long, value_parser = ["never", "on-failure"])]
     pub restart: Option<String>,
@@ -67,8 +70,6 @@ struct ForkdTuning {
     prewarm: bool,
     #[arg(long, hide = true)]
     live_fork: bool,
-    #[arg(long, hide = true)]
-    hugepages: bool,
     #[arg(long, hide = true)]
     keep_workdir: bool,
     #[arg(long, hide = true)]

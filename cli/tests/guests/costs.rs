@@ -49,7 +49,7 @@ fn calls_during(daemon: &Daemon, work: impl FnOnce()) -> BTreeMap<String, usize>
 #[test]
 fn a_spawn_makes_few_system_calls_and_none_that_waits_for_the_disk_or_the_host() {
     let home = home();
-    let daemon = Daemon::start(home.path());
+    let daemon = Daemon::start_by(home.path(), in_home(program(), home.path()), &["--pool-size=0"]);
     // The first opens the snapshot, and starts the spawner.
     daemon.client.kill(&daemon.spawn_one("python")).unwrap();
 
@@ -83,11 +83,7 @@ async fn each_of_ten_branches_writes_what_changed_since_the_last() {
 #[tokio::test]
 async fn a_resting_child_gives_memory_back_and_loses_nothing() {
     let source = python().spawn_one().await;
-    let status = format!("/proc/{}/status", source.info().pid.unwrap());
-    let private_kib = || -> u64 {
-        let status = fs::read_to_string(&status).unwrap();
-        status.split("RssAnon:").nth(1).unwrap().split_whitespace().next().unwrap().parse().unwrap()
-    };
+    let private_kib = || status_kib(source.info().pid.unwrap(), "RssAnon");
     source.py("x = list(range(100))").await;
     let earlier = source.branch_new().await;
     let awake = private_kib();
@@ -107,10 +103,11 @@ fn bench_gives_its_figures_and_leaves_nothing() {
     let home = home();
     let daemon = Daemon::start(home.path());
 
-    let report = daemon.json(&["bench", "-n", "2", "--repeats", "1"]);
+    let report =
+        daemon.json(&["bench", "-n", "2", "--repeats", "1", "--steps=2", "--written-mib=4"]);
 
     let figures = report["figures"].as_array().unwrap();
-    assert_eq!(figures.len(), 7);
+    assert_eq!(figures.len(), 9);
     assert!(figures.iter().all(|figure| figure["median_us"].as_u64() > Some(0)), "{report}");
     assert!(daemon.client.sandboxes().unwrap().is_empty() && daemon.tags() == ["python"]);
     daemon.fails(&["bench", "--tag", "absent"], "absent not found");

@@ -59,6 +59,20 @@ async fn pages_that_only_a_device_wrote_are_in_the_diff() {
 }
 
 #[tokio::test]
+async fn pages_that_only_a_device_wrote_are_in_a_later_diff_too() {
+    let source = python().spawn_one().await;
+    source
+        .py("import mmap, os; buffer = mmap.mmap(-1, 1 << 20); buffer.write(b'.' * (1 << 20))")
+        .await;
+    source.fork_one().await;
+    source.py("os.preadv(os.open('/usr/bin/python3', os.O_DIRECT), [buffer], 0)").await;
+
+    let child = source.fork_one().await;
+
+    assert_eq!(child.py("buffer[:] == open('/usr/bin/python3', 'rb').read(1 << 20)").await, "True");
+}
+
+#[tokio::test]
 async fn a_later_branch_writes_only_what_changed_even_back_to_zero() {
     let source = python().spawn_one().await;
     source.py("big = np.full(32 << 20, 1, 'u1')").await;

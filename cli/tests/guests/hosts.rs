@@ -133,10 +133,7 @@ fn where_no_program_may_run_from_memory_a_guest_starts_all_the_same() {
 /// The pid of a daemon's spawner, which its first spawn starts.
 fn spawner(daemon: &Daemon) -> u32 {
     daemon.kill(&daemon.spawn_one("tiny"));
-    let is_spawner = |pid: &u32| {
-        fs::read_to_string(format!("/proc/{pid}/comm")).is_ok_and(|name| name == "offshoot-spawn\n")
-    };
-    descendants(daemon.process.id()).into_iter().find(is_spawner).unwrap()
+    descendants_called(daemon.process.id(), "offshoot-spawn")[0]
 }
 
 #[test]

@@ -52,7 +52,7 @@ fn a_killed_spawner_is_replaced_and_a_stop_after_a_killed_daemon_leaves_no_proce
     let files = daemon.stored_files();
     let first = daemon.spawn_one("python");
     let vmm = daemon.client.sandbox(&first).unwrap().pid.unwrap();
-    let spawner = descendants(daemon.process.id()).into_iter().find(|pid| *pid != vmm).unwrap();
+    let spawner = descendants_called(daemon.process.id(), "offshoot-spawn")[0];
     signal(spawner, Signal::KILL);
     eventually("the spawner has ended", || !is_alive(spawner));
     let child = daemon.client.fork(&first, &SpawnRequest::new(None, 1)).unwrap().remove(0);
@@ -112,7 +112,8 @@ fn leaves_nothing(work: impl FnOnce(&Daemon, &Client)) {
     let home = home();
     let mut launcher = in_home("sh", home.path());
     launcher.args(["-c", r#"ulimit -Sn 1024 && exec "$@""#, "sh", program()]);
-    let daemon = Daemon::start_by(home.path(), launcher, &[]);
+    // What the pool holds follows the last starts. The chaos test accounts for that.
+    let daemon = Daemon::start_by(home.path(), launcher, &["--pool-size=0"]);
     // The first spawn starts the spawner and opens the snapshot, which both stay. The count of open
     // sockets is settled once the daemon has seen the CLI's connections close.
     stdout_of(&mut daemon.cli(&["spawn", "--tag", "python"]));

@@ -202,6 +202,13 @@ pub async fn python_on(vcpus: u8, memory_mib: u32) -> Snapshot {
     built.unwrap_or_else(|error| panic!("{error}"))
 }
 
+/// A figure of a process's `status` file.
+pub fn status_kib(pid: u32, name: &str) -> u64 {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    let (_, rest) = status.split_once(&format!("{name}:")).unwrap();
+    rest.split_whitespace().next().unwrap().parse().unwrap()
+}
+
 pub fn tag(text: &str) -> Tag {
     text.parse().unwrap()
 }
@@ -323,17 +330,7 @@ impl Daemon {
 
     /// The most memory that it has had, in MiB.
     pub fn peak_mib(&self) -> u64 {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.process.id())).unwrap();
-        status
-            .split("VmHWM:")
-            .nth(1)
-            .unwrap()
-            .split_whitespace()
-            .next()
-            .unwrap()
-            .parse::<u64>()
-            .unwrap()
-            >> 10
+        status_kib(self.process.id(), "VmHWM") >> 10
     }
 
     pub fn tags(&self) -> Vec<String> {

@@ -98,6 +98,14 @@ pub fn descendants(ancestor: u32) -> Vec<u32> {
     processes().filter(descends).collect()
 }
 
+/// The descendants that have this name.
+pub fn descendants_called(ancestor: u32, name: &str) -> Vec<u32> {
+    let is_called = |pid: &u32| {
+        fs::read_to_string(format!("/proc/{pid}/comm")).is_ok_and(|found| found.trim_end() == name)
+    };
+    descendants(ancestor).into_iter().filter(is_called).collect()
+}
+
 /// Enough for [`tiny_image`].
 pub const TINY_RAM: &str = "--memory-mib=128";
 

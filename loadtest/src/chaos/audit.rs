@@ -9,7 +9,9 @@ use serde_json::Value;
 use super::call::{Call, Caller, Reply, label_of, name};
 use super::fault::Damage;
 use super::operation::{Action, Api, Kind, Operation};
+use super::processes::SPARE;
 use super::{processes, settle};
+use crate::contender::server::Server;
 
 /// Waits until the daemon has noticed the damage, and has restarted what asked for that.
 pub fn await_recovery(caller: Caller<'_>, damage: &Damage) -> Result<()> {
@@ -112,7 +114,7 @@ pub fn compare_lists(caller: Caller<'_>, mut unanswered: BTreeMap<u32, Kind>) ->
     Ok(())
 }
 
-/// Each sandbox that runs has one VMM. Beside those, there are only the daemon and its spawner.
+/// Each sandbox that runs has one VMM. Beside those, there are only the daemon, its spawner and its pool.
 pub fn compare_processes(caller: Caller<'_>, daemon: Pid) -> Result<()> {
     processes::reap_orphans(daemon);
     settle(caller.time_limit, || {
@@ -122,6 +124,11 @@ pub fn compare_processes(caller: Caller<'_>, daemon: Pid) -> Result<()> {
             if sandbox.pid.and_then(|pid| others.remove(&(pid as i32))).is_none() {
                 return Ok(Some(format!("{} runs, and has no process", sandbox.id)));
             }
+        }
+        let in_pool = others.extract_if(.., |_, name| name == SPARE).count();
+        let counted = Server::metric(caller.client, "offshoot_pool_ready")?;
+        if in_pool != counted {
+            return Ok(Some(format!("{in_pool} VMMs are spare, and the pool has {counted}")));
         }
         let is_clean = others.len() <= 1 && others.values().all(|name| name == "offshoot-spawn");
         Ok((!is_clean).then(|| format!("no sandbox accounts for the processes {others:?}")))

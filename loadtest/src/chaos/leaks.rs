@@ -7,11 +7,13 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::settle;
+use super::{processes, settle};
 use crate::daemon::Daemon;
 
 /// The folders of the home in which sandboxes and snapshots leave files.
 const FOLDERS: [&str; 4] = ["store", "running", "sandboxes", "e2b"];
+/// What a daemon holds for each VMM in its pool.
+const OF_A_SPARE: [&str; 4] = ["socket:", "anon_inode:[pidfd", "pidfd:", "/memfd:offshoot-console"];
 /// The state of a connection in `/proc/net/tcp` that neither side has closed.
 const ESTABLISHED: &str = "01";
 
@@ -32,8 +34,13 @@ impl Holdings {
         settle(limit, || {
             let now = Self::of(daemon);
             let files: Vec<_> = now.files.symmetric_difference(&self.files).collect();
-            let has_grown =
-                |(target, count): &(&String, &usize)| self.descriptors.get(*target) < Some(count);
+            let spares =
+                processes::list().into_values().filter(|name| name == processes::SPARE).count();
+            let has_grown = |(target, count): &(&String, &usize)| {
+                let of_pool = OF_A_SPARE.iter().any(|kind| target.starts_with(kind));
+                **count
+                    > self.descriptors.get(*target).unwrap_or(&0) + usize::from(of_pool) * spares
+            };
             let descriptors: Vec<_> = now.descriptors.iter().filter(has_grown).collect();
             Ok((!files.is_empty() || !descriptors.is_empty()).then(|| {
                 format!(

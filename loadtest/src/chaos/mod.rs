@@ -72,7 +72,8 @@ pub fn run(host: &Host, options: &Options) -> Result<Report> {
     let usual_limit = if options.rig == Rig::Native && !host.is_emulated { 60 } else { 600 };
     let time_limit = Duration::from_secs(options.hang_secs.unwrap_or(usual_limit));
     let (log, lines) = mpsc::channel();
-    let setup = Setup { home: tempfile::tempdir_in(disk.path())?, log: Some(log), time_limit };
+    let home = tempfile::tempdir_in(disk.path())?;
+    let setup = Setup { home, log: Some(log), time_limit, flags: Vec::new() };
     let daemon = match options.rig {
         Rig::Native => Daemon::with_tiny_guest(host, &tiny, setup),
         Rig::Linux => Daemon::with_python(host, setup),

@@ -9,6 +9,9 @@ use rustix::process::{
     set_child_subreaper, waitpid,
 };
 
+/// The name of a VMM that waits in the pool.
+pub const SPARE: &str = "offshoot-spare";
+
 /// While this lives, what outlasts a daemon becomes a child of this process. Dropping it kills them all.
 pub struct Descendants(());
 

@@ -18,6 +18,24 @@ pub trait Contender: Sync {
     fn source(&self) -> Result<Box<dyn Child + '_>> {
         Ok(self.spawn(1)?.0.remove(0))
     }
+
+    fn rollout(&self) -> Result<Box<dyn Rollout + '_>>;
+
+    /// Waits for the work that it does in the background, which must not fall into another's turn.
+    fn settle(&self) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// A source whose state is kept at every step.
+pub trait Rollout {
+    fn source(&self) -> &dyn Child;
+
+    /// Keeps the source's state, and starts children from it.
+    fn step(&mut self, children: usize) -> Result<Children<'_>>;
+
+    /// Puts the source back to the state of a step. They count from 0.
+    fn roll_back(&mut self, step: usize) -> Result<()>;
 }
 
 /// Dropping it ends it, and waits until it has gone.

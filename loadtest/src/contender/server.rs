@@ -1,7 +1,7 @@
 //! Offshoot, or any other server of the `/v1` API. Only what forkd has too is needed.
 
 use std::sync::Mutex;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use offshoot_api::client::Client;
@@ -9,10 +9,13 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::{Branched, Child, Children, Contender};
+use super::{Branched, Child, Children, Contender, Rollout};
 use crate::daemon::{Daemon, HANG, TAG};
+use crate::report::Take;
 
 pub const OFFSHOOT: &str = "Offshoot";
+/// Asking whether the pool is full takes CPU from it, so the gaps grow with the wait.
+const SHORTEST_GAP: Duration = Duration::from_millis(2);
 
 #[derive(Clone)]
 pub struct Server {
@@ -53,6 +56,21 @@ impl Server {
         Self { tag: tag.into(), ..self.clone() }
     }
 
+    pub fn metric(client: &Client, name: &str) -> Result<usize> {
+        let text = String::from_utf8(client.send("GET", "/metrics", "text/plain", b"")?.1)?;
+        let value = text.lines().find_map(|line| line.strip_prefix(name)?.trim().parse().ok());
+        value.with_context(|| format!("the daemon has no metric {name}"))
+    }
+
+    /// A way to take samples, after each of which the server settles.
+    pub fn take<'a, const N: usize>(
+        &'a self,
+        of: impl Into<String>,
+        mut take: impl FnMut() -> Result<[f64; N]> + 'a,
+    ) -> Take<'a, N> {
+        Take::new(of, move || take().and_then(|sample| self.settle().map(|()| sample)))
+    }
+
     fn post<T: DeserializeOwned>(&self, path: &str, body: &Value) -> Result<T> {
         let body = body.to_string();
         let (status, reply) =
@@ -78,8 +96,20 @@ impl Server {
 
     /// One child, with this as its `network`.
     pub fn spawn_one(&self, network: Value) -> Result<Sandbox<'_>> {
-        let body = json!({ "snapshot_tag": self.tag, "n": 1, "network": network });
+        self.spawn_with(json!({ "network": network }))
+    }
+
+    /// One child, with these fields in its request.
+    pub fn spawn_with(&self, mut body: Value) -> Result<Sandbox<'_>> {
+        body["snapshot_tag"] = self.tag.clone().into();
+        body["n"] = 1.into();
         Ok(self.start("/v1/sandboxes", &body)?.remove(0))
+    }
+
+    fn spawn_from(&self, tag: &str, count: usize) -> Result<Children<'_>> {
+        let body = json!({ "snapshot_tag": tag, "n": count, "per_child_netns": true });
+        let sandboxes = self.start("/v1/sandboxes", &body)?.into_iter();
+        Ok(Children(sandboxes.map(|sandbox| Box::new(sandbox) as _).collect()))
     }
 }
 
@@ -89,9 +119,37 @@ impl Contender for Server {
     }
 
     fn spawn(&self, count: usize) -> Result<Children<'_>> {
-        let body = json!({ "snapshot_tag": self.tag, "n": count, "per_child_netns": true });
-        let sandboxes = self.start("/v1/sandboxes", &body)?.into_iter();
-        Ok(Children(sandboxes.map(|sandbox| Box::new(sandbox) as _).collect()))
+        self.spawn_from(&self.tag, count)
+    }
+
+    fn rollout(&self) -> Result<Box<dyn Rollout + '_>> {
+        Ok(Box::new(self.spawn_one(Value::Null)?))
+    }
+
+    fn settle(&self) -> Result<()> {
+        let started = Instant::now();
+        while self.name == OFFSHOOT && Self::metric(&self.client, "offshoot_pool_missing")? > 0 {
+            ensure!(started.elapsed() < HANG, "the pool does not fill");
+            std::thread::sleep(SHORTEST_GAP.max(started.elapsed() / 4));
+        }
+        Ok(())
+    }
+}
+
+/// Each state is a durable snapshot.
+impl Rollout for Sandbox<'_> {
+    fn source(&self) -> &dyn Child {
+        self
+    }
+
+    fn step(&mut self, children: usize) -> Result<Children<'_>> {
+        self.branch()?;
+        self.server.spawn_from(&self.last_tag().context("there is no BRANCH")?, children)
+    }
+
+    fn roll_back(&mut self, step: usize) -> Result<()> {
+        self.server.client.rollback(&self.id, &self.tags.lock().unwrap()[step])?;
+        Ok(())
     }
 }
 

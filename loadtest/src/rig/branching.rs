@@ -6,10 +6,10 @@ use serde_json::Value;
 use super::linux::{Linux, ask_numpy};
 use super::{footprint, of_each, timed};
 use crate::contender::firecracker::FIRECRACKER;
-use crate::contender::server::{OFFSHOOT, Server};
+use crate::contender::server::{OFFSHOOT, Sandbox, Server};
 use crate::contender::{Child, Contender};
 use crate::daemon::MEMORY_MIB;
-use crate::report::{Report, Series, Take, in_turns, millis};
+use crate::report::{Report, Series, in_turns, millis};
 
 const MIB: f64 = (1 << 20) as f64;
 const LARGE_MIB: u32 = 4096;
@@ -17,7 +17,7 @@ const DEPTH: u8 = 10;
 /// The data hangs on a module, since forkd's eval keeps no names.
 const HELD: &str = "int(numpy.held[-1])";
 
-fn hold(child: &dyn Child, mib: u16, byte: u8) -> Result<()> {
+pub fn hold(child: &dyn Child, mib: u16, byte: u8) -> Result<()> {
     let code = format!("setattr(numpy, 'held', numpy.full({mib} << 20, {byte}, 'u1')) or {HELD}");
     child.expect(&code, &byte.to_string())
 }
@@ -48,8 +48,12 @@ impl Linux<'_> {
         report
             .compare(format!("BRANCH pause, {mib} MiB dirty"), "ms", pauses)
             .at_most(0.1, FIRECRACKER);
-        report.compare("The same BRANCH, until it is durable", "ms", whole);
-        report.compare("The source's page faults after it", "ms/MiB", lost);
+        report
+            .compare("The same BRANCH, until it is durable", "ms", whole)
+            .at_most(1.05, FIRECRACKER);
+        report
+            .compare("The source's page faults after it", "ms/MiB", lost)
+            .at_most(1.05, FIRECRACKER);
         Ok(())
     }
 
@@ -63,8 +67,8 @@ impl Linux<'_> {
         };
         let small = format!("{MEMORY_MIB} MiB");
         let takes = [
-            Take::new(format!("{LARGE_MIB} MiB"), || take(&large)),
-            Take::new(&small, || take(&self.offshoot)),
+            large.take(format!("{LARGE_MIB} MiB"), || take(&large)),
+            large.take(&small, || take(&self.offshoot)),
         ];
         let [pauses] = in_turns(self.options.rounds(5), takes)?;
         report.compare("Pause of an idle guest, by its RAM", "ms", pauses).at_most(1.5, &small);
@@ -72,16 +76,37 @@ impl Linux<'_> {
     }
 
     pub fn fork(&self, report: &mut Report) -> Result<()> {
-        let fork = || {
-            let source = self.offshoot.spawn_one(Value::Null)?;
-            hold(&source, 1, 7)?;
+        let fork = |source: &Sandbox<'_>, byte: u8| {
             let (took, child) =
                 timed(|| source.fork().and_then(|child| ask_numpy(&child).map(|()| child)))?;
-            child.expect(HELD, "7").map(|()| [took])
+            child.expect(HELD, &byte.to_string()).map(|()| [took])
         };
-        let spawn = Take::new("spawn", || Ok([self.answered(&self.offshoot, 1)?.0]));
-        let [times] = in_turns(self.options.rounds(5), [Take::new("fork", fork), spawn])?;
-        report.compare("To the child's answer, 1 MiB dirty", "ms", times).at_most(2.0, "spawn");
+        let first = || {
+            let source = self.offshoot.spawn_one(Value::Null)?;
+            hold(&source, 1, 7)?;
+            self.offshoot.settle()?;
+            fork(&source, 7)
+        };
+        let spawn = self.offshoot.take("spawn", || Ok([self.answered(&self.offshoot, 1)?.0]));
+        let [times] = in_turns(self.options.rounds(5), [self.offshoot.take("fork", first), spawn])?;
+        report.compare("To the child's answer, 1 MiB dirty", "ms", times);
+
+        let (mib, old) = (self.options.written_mib, self.offshoot.spawn_one(Value::Null)?);
+        hold(&old, mib, 1)?;
+        fork(&old, 1)?;
+        let mut byte = 1;
+        let later = self.offshoot.take("later", || {
+            byte = byte % 200 + 1;
+            old.expect(
+                &format!("numpy.held[-1 << 20:].fill({byte}) or {HELD}"),
+                &byte.to_string(),
+            )?;
+            fork(&old, byte)
+        });
+        let [times] =
+            in_turns(self.options.rounds(5), [later, self.offshoot.take("first", first)])?;
+        let name = format!("A later fork, 1 MiB changed of {mib}, to its answer");
+        report.compare(name, "ms", times).at_most(1.25, "first");
         Ok(())
     }
 
@@ -110,7 +135,7 @@ impl Linux<'_> {
             children.0[0].expect(HELD, &DEPTH.to_string()).map(|()| [took])
         };
         take(&deep).and(take(&flat))?;
-        let takes = [Take::new("ten deep", || take(&deep)), Take::new("flat", || take(&flat))];
+        let takes = [deep.take("ten deep", || take(&deep)), flat.take("flat", || take(&flat))];
         let [times] = in_turns(self.options.rounds(7), takes)?;
         report.compare("One child from a chain, to its answer", "ms", times).at_most(1.25, "flat");
         Ok(self.offshoot.client.delete_snapshot("flat", &Default::default())?)

@@ -30,8 +30,16 @@ pub fn memory_in_use() -> Result<f64> {
 }
 
 pub fn resident_kib(pid: Pid) -> Result<f64> {
+    status_kib(pid, "VmRSS:")
+}
+
+pub fn private_bytes(pid: Option<u32>) -> Result<f64> {
+    Ok(status_kib(pid.context("a child has no process")?, "RssAnon:")? * 1024.0)
+}
+
+fn status_kib(pid: impl std::fmt::Display, name: &str) -> Result<f64> {
     let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
-    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:"));
+    let line = status.lines().find_map(|line| line.strip_prefix(name));
     Ok(line.context("the process has ended")?.trim_end_matches("kB").trim().parse()?)
 }
 

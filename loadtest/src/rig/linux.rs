@@ -26,6 +26,8 @@ pub struct Linux<'a> {
     other: Option<Server>,
     /// For Firecracker.
     pub guest: Guest,
+    /// A folder that the daemon may mount.
+    pub mounted: TempDir,
 }
 
 pub fn ask_numpy(child: &dyn Child) -> Result<()> {
@@ -50,7 +52,9 @@ pub fn measure(
     parts: impl Iterator<Item = Part>,
     report: &mut Report,
 ) -> Result<()> {
-    let (daemon, dir) = (Daemon::with_python(host, Setup::temporary()?)?, tempfile::tempdir()?);
+    let (dir, mounted) = (tempfile::tempdir()?, tempfile::tempdir()?);
+    let daemon =
+        Daemon::with_python(host, Setup::temporary()?.with("--allow-path", mounted.path()))?;
     let guest = same_guest(&daemon, &dir)?;
     let prepare =
         |program: &PathBuf| Firecracker::prepare(program, &guest, None, options.threads.into());
@@ -62,9 +66,13 @@ pub fn measure(
         other: other.map(|(url, tag)| Server::other(url, options.url_token.clone(), tag)),
         daemon,
         guest,
+        mounted,
     };
-    // The first child of each fills the host's caches.
-    rig.all().into_iter().try_for_each(|contender| ask_numpy(&*contender.spawn(1)?.0[0]))?;
+    // The first children of each fill the host's caches, and Offshoot's pool.
+    for contender in rig.all().repeat(2) {
+        ask_numpy(&*contender.spawn(1)?.0[0])?;
+        contender.settle()?;
+    }
     for part in parts {
         match part {
             Part::One => rig.one_child(report),
@@ -73,6 +81,10 @@ pub fn measure(
                 suspending::wake(&rig.offshoot, options.rounds(7), ask, report)
             }
             Part::FanOut => rig.fan_out(report),
+            Part::Idle => rig.idle(report),
+            Part::Memory => rig.freed_memory(report).and_then(|()| rig.huge_pages(report)),
+            Part::Rollout => rig.rollout(report),
+            Part::Transfers => rig.transfers(report),
             Part::Scale => rig.scale(report),
             Part::Pause => rig.pause(report),
             Part::LargeGuest => rig.large_guest(report),
@@ -80,7 +92,9 @@ pub fn measure(
             Part::Chain => rig.chain(report),
             Part::Work => rig.work(report),
             Part::Calls => rig.calls(report),
-            Part::Cycles | Part::Suspended => unreachable!("only the native rig has {part:?}"),
+            Part::Cycles | Part::LaterPause | Part::Suspended => {
+                unreachable!("only the native rig has {part:?}")
+            }
         }?;
     }
     Ok(())

@@ -4,11 +4,14 @@ mod branching;
 mod footprint;
 mod linux;
 mod native;
+mod resting;
+mod rollout;
 mod spawning;
 mod suspending;
+mod transfers;
 mod work;
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use clap::ValueEnum;
@@ -26,8 +29,12 @@ pub enum Part {
     Wake,
     /// The start and the memory of a daemon that has very many suspended sandboxes
     Suspended,
-    /// Many children, and their memory and idle CPU
+    /// Many children, and their memory
     FanOut,
+    /// The CPU of idle children
+    Idle,
+    /// Memory that a guest frees, and huge pages
+    Memory,
     /// The time for each of very many children
     Scale,
     /// The time for each child on an aged daemon
@@ -36,20 +43,30 @@ pub enum Part {
     Pause,
     /// The pause of a large idle guest
     LargeGuest,
+    /// The pause of a BRANCH that follows a large one
+    LaterPause,
+    /// A first fork, and a later one
     Fork,
+    /// A source that is forked at each of many steps
+    Rollout,
     /// Ten BRANCHes in a row
     Chain,
     /// CPU, disk and network work in a guest
     Work,
-    /// Warm calls, files, and a spawn without a link
+    /// Warm calls, and a spawn without a link
     Calls,
+    /// Files and mounts, against TCP
+    Transfers,
 }
 
 pub fn parts(rig: Rig) -> &'static [Part] {
     use Part::*;
     match rig {
-        Rig::Native => &[One, Wake, FanOut, Pause, Scale, Cycles, Suspended],
-        Rig::Linux => &[One, Wake, FanOut, Pause, LargeGuest, Fork, Chain, Scale, Work, Calls],
+        Rig::Native => &[One, Wake, FanOut, Pause, LaterPause, Scale, Cycles, Suspended],
+        Rig::Linux => &[
+            One, Wake, FanOut, Idle, Memory, Pause, LargeGuest, Fork, Rollout, Chain, Scale, Work,
+            Calls, Transfers,
+        ],
     }
 }
 
@@ -70,6 +87,10 @@ impl Options {
     fn rounds(&self, share: usize) -> usize {
         usize::from(self.repeats) * share
     }
+
+    fn rest(&self) -> Duration {
+        Duration::from_secs(self.rest_secs.into())
+    }
 }
 
 /// The same measurement of each of them.
@@ -77,7 +98,8 @@ fn of_each<'a, const N: usize>(
     contenders: impl IntoIterator<Item = &'a dyn Contender>,
     take: &'a impl Fn(&dyn Contender) -> Result<[f64; N]>,
 ) -> impl Iterator<Item = Take<'a, N>> {
-    contenders.into_iter().map(move |one| Take::new(one.name(), move || take(one)))
+    let settled = move |one| take(one).and_then(|sample| one.settle().map(|()| sample));
+    contenders.into_iter().map(move |one| Take::new(one.name(), move || settled(one)))
 }
 
 /// In milliseconds. What `work` gives is dropped off the clock.

@@ -8,13 +8,15 @@ use offshoot_agent::protocol::Warm;
 use super::{Part, of_each, suspending, timed};
 use crate::Options;
 use crate::contender::firecracker::{FIRECRACKER, Firecracker, Guest};
-use crate::contender::server::Server;
-use crate::contender::{Child, Contender, in_parallel};
-use crate::daemon::{Daemon, Setup};
+use crate::contender::server::{OFFSHOOT, Server};
+use crate::contender::{Branched, Child, Children, Contender, in_parallel};
+use crate::daemon::{Daemon, MEMORY_MIB, Setup};
 use crate::floor::{FLOOR, Job};
 use crate::host::Host;
 use crate::report::{Report, Take, in_turns, millis};
 use crate::tiny::TinyGuest;
+
+const LARGE: &str = "large";
 
 pub fn measure(
     host: &Host,
@@ -32,7 +34,10 @@ pub fn measure(
     let firecracker = options.firecracker.as_ref().map(prepare).transpose()?;
     let mut all: Vec<&dyn Contender> = vec![&offshoot];
     all.extend(firecracker.iter().map(|one| one as &dyn Contender));
-    all.iter().try_for_each(|contender| running(*contender, 1).map(drop))?;
+    for contender in all.repeat(2) {
+        running(contender, 1)?;
+        contender.settle()?;
+    }
 
     let floor = |job: Job| Take::new(FLOOR, move || Ok([millis(job.take()?)]));
     let spawns = |count, rounds| {
@@ -50,7 +55,8 @@ pub fn measure(
         // The first child waits for the spawner to start, and for the layers to be verified.
         let server = Server::own(daemon);
         running(&server, 1)?;
-        per_child(&server, count)
+        let time = per_child(&server, count)?;
+        server.settle().map(|()| time)
     };
 
     for part in parts {
@@ -58,7 +64,20 @@ pub fn measure(
             Part::One => {
                 let [times] = spawns(1, options.rounds(67))?;
                 let figure = report.compare("One child running", "ms", times);
-                figure.at_most(0.25, FIRECRACKER).at_most(2.5, FLOOR);
+                figure.at_most(0.25, FIRECRACKER).at_most(1.25, FLOOR);
+
+                let setup = Setup::temporary()?.with("--pool-size", "0");
+                let daemon = Daemon::with_tiny_guest(host, &tiny, setup)?;
+                let poolless = Server::own(&daemon);
+                running(&poolless, 1)?;
+                let empty = Take::new(OFFSHOOT, || Ok([running(&poolless, 1)?]));
+                let [times] = in_turns(options.rounds(67), [empty, floor(Job::Vms { count: 1 })])?;
+                report.compare("The same with the pool empty", "ms", times).at_most(3.0, FLOOR);
+
+                let takes = [("pool", &offshoot), ("no pool", &poolless)];
+                let takes = takes.map(|(of, server)| server.take(of, move || rate(server, count)));
+                let [rates] = in_turns(options.rounds(5), takes)?;
+                report.compare(format!("{count} spawns, one after the other"), "/s", rates);
             }
             Part::FanOut => {
                 let [times] = spawns(count, options.rounds(5))?;
@@ -73,8 +92,24 @@ pub fn measure(
                 let figure = report.compare(format!("BRANCH pause, {mib} MiB dirty"), "ms", pauses);
                 figure.at_most(0.1, FIRECRACKER).at_most(1.5, FLOOR);
             }
+            Part::LaterPause => {
+                let mib = 4 * usize::from(options.written_mib);
+                daemon.boot_tiny_guest(&tiny, mib as u32 + MEMORY_MIB / 4, LARGE)?;
+                let large = offshoot.of(LARGE);
+                let source = large.source()?;
+                count_of(&*source, mib)?;
+                source.branch()?;
+                let mut evals = 1;
+                let later = Take::new(OFFSHOOT, || later_pause(&*source, &mut evals));
+                let [pauses] = in_turns(options.rounds(7), [later, floor(Job::Fork { mib })])?;
+                let name = format!("Pause of a later BRANCH, 1 MiB changed of {mib}");
+                report.compare(name, "ms", pauses).at_most(0.15, FLOOR);
+                drop(source);
+                offshoot.client.delete_snapshot(LARGE, &Default::default())?;
+            }
             Part::Scale => {
-                let many = Take::new((10 * count).to_string(), || per_child(&offshoot, 10 * count));
+                let many =
+                    offshoot.take((10 * count).to_string(), || per_child(&offshoot, 10 * count));
                 let [times] =
                     in_turns(options.rounds(2), [many, Take::new(&fresh_name, &mut fresh)])?;
                 report
@@ -94,7 +129,7 @@ pub fn measure(
             Part::Suspended => suspending::many(start()?, 100 * count, options, report)?,
             _ => {
                 in_parallel(threads, 0..options.cycles, |_| running(&offshoot, 1))?;
-                let aged = Take::new(format!("{count}, aged"), || per_child(&offshoot, count));
+                let aged = offshoot.take(format!("{count}, aged"), || per_child(&offshoot, count));
                 let [times] =
                     in_turns(options.rounds(5), [aged, Take::new(&fresh_name, &mut fresh)])?;
                 let name = format!("Time per child after {} cycles", options.cycles);
@@ -116,6 +151,22 @@ fn running(contender: &dyn Contender, count: usize) -> Result<f64> {
         ensure!(count_of(&**child, 0)? == 1, "a child has seen another's eval");
     }
     Ok(took)
+}
+
+/// Spawns in a second, when each is asked for as soon as the last is there.
+fn rate(server: &Server, count: usize) -> Result<[f64; 1]> {
+    let (took, each) = timed(|| (0..count).map(|_| server.spawn(1)).collect::<Result<Vec<_>>>())?;
+    let all = Children(each.into_iter().map(|mut one| one.0.remove(0)).collect());
+    all.0.iter().try_for_each(|child| child.expect("0", "0001"))?;
+    Ok([count as f64 / took * 1e3])
+}
+
+fn later_pause(source: &dyn Child, evals: &mut u32) -> Result<[f64; 1]> {
+    *evals += 1;
+    ensure!(count_of(source, 1)? == *evals, "the source did not go on");
+    let Branched { pause, bytes } = source.branch()?;
+    ensure!((1 << 20..2 << 20).contains(&bytes), "the diff has {bytes} bytes");
+    Ok([millis(pause)])
 }
 
 fn pause(contender: &dyn Contender, mib: usize) -> Result<[f64; 1]> {

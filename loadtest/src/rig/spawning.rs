@@ -1,18 +1,12 @@
 //! From a snapshot to Linux children that have answered.
 
-use std::time::Duration;
-
 use anyhow::Result;
 
 use super::linux::{Linux, ask_numpy};
 use super::{footprint, of_each, timed};
 use crate::contender::firecracker::FIRECRACKER;
 use crate::contender::{Children, Contender, in_parallel};
-use crate::report::{Report, Take, in_turns, millis};
-
-/// Longer than Offshoot waits before it trims a child.
-const REST: Duration = Duration::from_secs(17);
-const IDLE: Duration = Duration::from_secs(5);
+use crate::report::{Report, in_turns};
 
 impl Linux<'_> {
     /// The time until all have answered.
@@ -32,7 +26,7 @@ impl Linux<'_> {
     pub fn one_child(&self, report: &mut Report) -> Result<()> {
         let take = |contender: &dyn Contender| Ok([self.answered(contender, 1)?.0]);
         let [times] = in_turns(self.options.rounds(7), of_each(self.all(), &take))?;
-        report.compare("One child, to a numpy answer", "ms", times).at_most(0.5, FIRECRACKER);
+        report.compare("One child, to a numpy answer", "ms", times).at_most(0.3, FIRECRACKER);
         Ok(())
     }
 
@@ -46,38 +40,35 @@ impl Linux<'_> {
                     (footprint::memory_in_use()? - before) / f64::from(1 << 20) / count as f64,
                 )
             };
+            contender.settle()?;
             let at_once = each()?;
-            std::thread::sleep(REST);
-            let pids: Vec<_> = children.0.iter().filter_map(|child| child.pid()).collect();
-            let (idle, cpu) = timed(|| {
-                let before = footprint::cpu_time(&pids)?;
-                std::thread::sleep(IDLE);
-                Ok(footprint::cpu_time(&pids)?.saturating_sub(before))
-            })?;
+            std::thread::sleep(self.options.rest());
             let at_rest = each()?;
             in_parallel(self.options.threads.into(), children.0.iter(), |child| {
                 ask_numpy(&**child)
             })?;
-            Ok([took, at_once, at_rest, millis(cpu) / idle * 1e3 / count as f64])
+            Ok([took, at_once, at_rest])
         };
+        // The pool has the same VMMs before and after each round.
+        drop(self.offshoot.spawn(count)?);
+        self.offshoot.settle()?;
         let [times, local @ ..] = in_turns(self.options.rounds(1), of_each(self.all(), &take))?;
         // Another server may be on another host.
-        let [at_once, at_rest, idle] =
+        let [at_once, at_rest] =
             local.map(|series| Vec::from_iter(series.into_iter().take(self.local().len())));
         let name = format!("{count} children, to a numpy answer");
-        report.compare(name, "ms", times).at_most(0.5, FIRECRACKER);
+        report.compare(name, "ms", times).at_most(0.3, FIRECRACKER);
         report.compare("Host memory per child, just after its answer", "MiB", at_once);
         report
             .compare("Host memory per child, at rest after it", "MiB", at_rest)
-            .at_most(0.75, FIRECRACKER);
-        report.compare("CPU of an idle child", "ms/s", idle);
+            .at_most(0.5, FIRECRACKER);
         Ok(())
     }
 
     pub fn scale(&self, report: &mut Report) -> Result<()> {
         let (many, few) = (5 * usize::from(self.options.n), usize::from(self.options.n) / 2);
         let take = |count: usize| {
-            Take::new(count.to_string(), move || {
+            self.offshoot.take(count.to_string(), move || {
                 Ok([self.answered(&self.offshoot, count)?.0 / count as f64])
             })
         };

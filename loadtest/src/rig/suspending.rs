@@ -7,9 +7,9 @@ use serde_json::Value;
 use super::{footprint, timed};
 use crate::Options;
 use crate::contender::server::{OFFSHOOT, Server};
-use crate::contender::{Child, in_parallel};
+use crate::contender::{Child, Contender, in_parallel};
 use crate::daemon::{Daemon, HANG};
-use crate::report::{Report, Series, Take, in_turns};
+use crate::report::{Report, Series, in_turns};
 
 /// How many of the suspended sandboxes are woken at the end, to see that they kept their memory.
 const WOKEN: usize = 100;
@@ -26,10 +26,11 @@ pub fn wake(
     let wake = || {
         let child = answered()?;
         child.suspend()?;
+        server.settle()?;
         Ok([timed(|| ask(&child, 2))?.0])
     };
     let spawn = || Ok([timed(answered)?.0]);
-    let [times] = in_turns(rounds, [Take::new("wake", wake), Take::new("spawn", spawn)])?;
+    let [times] = in_turns(rounds, [server.take("wake", wake), server.take("spawn", spawn)])?;
     report.compare("A suspended child, to its answer", "ms", times).at_most(1.25, "spawn");
     Ok(())
 }

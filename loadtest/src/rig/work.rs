@@ -90,22 +90,11 @@ impl Linux<'_> {
 
     pub fn calls(&self, report: &mut Report) -> Result<()> {
         let (client, child) = (&self.offshoot.client, self.offshoot.spawn_one(Value::Null)?);
-        let (mib, request) = (
-            self.options.transfer_mib,
-            ExecRequest::new(["sh", "-c", "true"].map(String::from).into()),
-        );
-        let len = u64::from(mib) << 20;
+        let request = ExecRequest::new(["sh", "-c", "true"].map(String::from).into());
         let exec = || Ok(client.exec(&child.id, &request)?.exit_code == 0);
-        let write =
-            || Ok(client.write_file(&child.id, "/root/file", io::repeat(7).take(len))?.size == len);
-        let read = || {
-            Ok(io::copy(&mut client.read_file(&child.id, "/root/file")?, &mut io::sink())? == len)
-        };
-        let calls: [(String, &dyn Fn() -> Result<bool>, _); 4] = [
-            ("A warm eval".into(), &|| ask_numpy(&child).map(|()| true), 34),
-            ("A warm exec of sh -c true".into(), &exec, 7),
-            (format!("A file of {mib} MiB into a guest"), &write, 1),
-            (format!("A file of {mib} MiB out of a guest"), &read, 1),
+        let calls: [(&str, &dyn Fn() -> Result<bool>, _); 2] = [
+            ("A warm eval", &|| ask_numpy(&child).map(|()| true), 34),
+            ("A warm exec of sh -c true", &exec, 7),
         ];
         for (name, call, share) in calls {
             let take = || {
@@ -119,7 +108,7 @@ impl Linux<'_> {
         }
 
         let spawn = |egress: &'static str| {
-            Take::new(egress, move || {
+            self.offshoot.take(egress, move || {
                 Ok([timed(|| self.offshoot.spawn_one(json!({ "egress": egress })))?.0])
             })
         };

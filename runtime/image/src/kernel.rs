@@ -57,6 +57,7 @@ impl Role {
                 "virtio_mmio",
                 "virtio_blk",
                 "virtio_net",
+                "virtio_balloon",
                 "vmw_vsock_virtio_transport",
                 "tcp_diag",
             ],

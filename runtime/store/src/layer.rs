@@ -128,6 +128,11 @@ impl Layer {
         self.state.lock().unwrap().index_checksum
     }
 
+    /// Whether the disk has taken its pages. Until then, a failed write can lose them.
+    pub fn is_synced(&self) -> bool {
+        self.index_checksum().is_some()
+    }
+
     /// False once a sync of it has failed.
     pub(crate) fn is_sound(&self) -> bool {
         !self.unsound.load(Ordering::SeqCst)

@@ -42,7 +42,7 @@ pub use tag::{InvalidTag, Tag};
 pub use usage::{Usage, usage};
 pub use view::View;
 pub use workspace::{ListedWorkspace, Workspace, WorkspaceStatus};
-pub use writer::{import, unchanged, write_changes};
+pub use writer::{Change, import, unchanged, write_changes};
 
 /// The size of a page in bytes, for RAM and disks alike.
 pub const PAGE: u64 = 4096;

@@ -49,6 +49,19 @@ impl Stack {
         self.layers.push(layer);
     }
 
+    /// Syncs each layer that stores at least so many pages.
+    pub fn sync_large_layers(&self, least: u64) -> Result<(), StoreError> {
+        for layer in self.layers.iter().filter(|layer| !layer.is_synced()) {
+            let (_, extents) = layer.open(self.pages)?;
+            if extents.iter().map(|extent| extent.at.map_or(0, |_| extent.count)).sum::<u64>()
+                >= least
+            {
+                layer.persist(self.pages)?;
+            }
+        }
+        Ok(())
+    }
+
     /// Makes the layers durable, but for their folder.
     pub(crate) fn persist(&self) -> Result<StackEntry, StoreError> {
         let entry = |layer: &Arc<Layer>| Ok((layer.id().clone(), layer.persist(self.pages)?));

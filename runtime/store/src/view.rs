@@ -35,6 +35,23 @@ impl View {
         self.files.push(file);
     }
 
+    /// The same pages, without the files in which none of them lies.
+    pub fn without_unused_files(&self) -> Self {
+        let mut view = Self::zeros(0);
+        let mut renumbered = vec![None; self.files.len()];
+        for run in self.map.runs() {
+            let place = run.place.map(|Place { file, at }| {
+                let file = *renumbered[file].get_or_insert_with(|| {
+                    view.files.push(Arc::clone(&self.files[file]));
+                    view.files.len() - 1
+                });
+                Place { file, at }
+            });
+            view.map.push(run.count, place);
+        }
+        view
+    }
+
     /// Fills `buffer` from the byte at `offset`.
     pub fn read_at(&self, mut buffer: &mut [u8], mut offset: u64) -> io::Result<()> {
         for run in self.map.within(offset / PAGE..(offset + buffer.len() as u64).div_ceil(PAGE)) {

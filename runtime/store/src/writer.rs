@@ -63,6 +63,12 @@ impl<'a> LayerWriter<'a> {
         })
     }
 
+    /// The same where all the old pages are zero.
+    fn put_over_zeros(&mut self, first: u64, new: &[u8]) -> io::Result<()> {
+        let mut stored = zero_runs(first, new).filter(|(zero, ..)| !zero);
+        stored.try_for_each(|(_, pages, bytes)| self.store(pages.start, bytes))
+    }
+
     fn move_to(&mut self, first: u64) -> io::Result<()> {
         if self.in_place && self.len != first {
             self.len = first;
@@ -136,17 +142,53 @@ fn group(len: usize, test: impl Fn(usize) -> bool) -> Vec<(bool, Range<usize>)> 
     groups
 }
 
-/// Writes to `file` those pages of `candidates` in which `memory` differs from `parent`.
+/// What may have become of some pages of a RAM.
+#[derive(Debug, Clone)]
+pub enum Change<'a> {
+    /// They have these bytes, from this page on.
+    Written(u64, &'a [u8]),
+    /// Their guest has no use for them, so they may as well be zero.
+    Freed(Range<u64>),
+}
+
+impl Change<'_> {
+    fn pages(&self) -> Range<u64> {
+        match self {
+            Self::Written(first, bytes) => *first..first + bytes.len() as u64 / PAGE,
+            Self::Freed(pages) => pages.clone(),
+        }
+    }
+}
+
+/// Writes to `file` those of the changed pages that differ from `parent`. No two changes may overlap.
 pub fn write_changes(
     file: &File,
-    memory: &[u8],
-    candidates: &[Range<u64>],
+    mut changes: Vec<Change<'_>>,
     parent: &View,
 ) -> io::Result<Vec<Extent>> {
+    changes.sort_unstable_by_key(|change| change.pages().start);
     let mut writer = LayerWriter::new(file, parent.files.is_empty());
-    parent.for_each_chunk(candidates.iter().cloned(), |first, old| {
-        writer.put_changes(first, old, &memory[first as usize * PAGE_LEN..][..old.len()])
-    })?;
+    let mut buffer = Vec::new();
+    for change in changes {
+        for run in parent.map.within(change.pages()) {
+            let Change::Written(first, bytes) = change else {
+                run.place.iter().try_for_each(|_| writer.put_zeros(run.first..run.end()))?;
+                continue;
+            };
+            let bytes = &bytes[(run.first - first) as usize * PAGE_LEN..];
+            let chunks =
+                bytes[..run.count as usize * PAGE_LEN].chunks(CHUNK_PAGES as usize * PAGE_LEN);
+            for (first, new) in (run.first..).step_by(CHUNK_PAGES as usize).zip(chunks) {
+                if run.place.is_none() {
+                    writer.put_over_zeros(first, new)?;
+                    continue;
+                }
+                buffer.resize(buffer.len().max(new.len()), 0);
+                parent.read_at(&mut buffer[..new.len()], first * PAGE)?;
+                writer.put_changes(first, &buffer[..new.len()], new)?;
+            }
+        }
+    }
     writer.finish()
 }
 

@@ -7,13 +7,14 @@ use std::os::unix::net::{UnixDatagram, UnixStream};
 use offshoot_store::{PrivateDisk, View};
 use rustix::fs::{MemfdFlags, memfd_create};
 use virtio_queue::{Queue, QueueT};
-use vm_memory::{Bytes, GuestAddress, GuestMemoryMmap};
+use vm_memory::{Bytes, GuestAddress};
 
 use crate::devices::virtio::Device;
+use crate::devices::virtio::balloon::Balloon;
 use crate::devices::virtio::block::Block;
 use crate::devices::virtio::net::Net;
 use crate::devices::virtio::vsock::Vsock;
-use crate::machine::MachineState;
+use crate::machine::{GuestRam, MachineState};
 
 const RAM_LEN: usize = 64 << 10;
 const QUEUE_SIZE: u16 = 4;
@@ -24,7 +25,7 @@ const TURN_LEN: usize = 1024;
 
 /// The bytes are the guest's RAM, which starts with its queues.
 fn drive<D: Device>(mut device: D, bytes: &[u8]) {
-    let ram = GuestMemoryMmap::from_ranges(&[(GuestAddress(0), RAM_LEN)]).expect("there is RAM");
+    let ram = GuestRam::from_ranges(&[(GuestAddress(0), RAM_LEN)]).expect("there is RAM");
     let queue = |index: usize| {
         let (mut queue, at) =
             (Queue::new(QUEUE_SIZE).expect("the size is valid"), index as u32 * QUEUE_LEN);
@@ -58,7 +59,7 @@ fn tame(queue: &mut [u8], offered: u8) {
     queue[16..80].iter_mut().zip(masks.into_iter().cycle()).for_each(|(byte, mask)| *byte &= mask);
 }
 
-/// The block and network devices.
+/// The block, network and balloon devices.
 pub fn virtqueues(bytes: &[u8]) {
     let file =
         File::from(memfd_create("disk", MemfdFlags::CLOEXEC).expect("there is a descriptor"));
@@ -68,6 +69,7 @@ pub fn virtqueues(bytes: &[u8]) {
     let mut net = Net::default();
     net.plug(Some(tap.into()));
     drive(net, bytes);
+    drive(Balloon::default(), bytes);
 }
 
 pub fn vsock(bytes: &[u8]) {

@@ -8,6 +8,7 @@
 pub mod client;
 mod console;
 mod cpu;
+mod cpu_timer;
 mod devices;
 mod error;
 #[cfg(any(test, feature = "fuzz"))]
@@ -19,9 +20,12 @@ mod machine;
 pub mod memory;
 mod monitor;
 mod owner;
+mod pages;
 pub mod probe;
 pub mod protocol;
+mod setup;
 pub mod spawner;
+mod timer;
 mod twin;
 mod vcpu;
 mod wire;

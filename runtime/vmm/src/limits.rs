@@ -6,18 +6,20 @@ use std::time::{Duration, Instant};
 
 use offshoot_store::PAGE;
 use rustix::time::{ClockId, clock_gettime};
-use vmm_sys_util::timerfd::TimerFd;
+use vmm_sys_util::eventfd::EventFd;
 
+use crate::cpu_timer;
 use crate::error::{Context, Result, VmmError};
 use crate::machine::Machine;
 use crate::protocol::Limits;
 
-const PERIOD: Duration = Duration::from_millis(50);
+/// Of CPU time. A guest that uses none cannot pass a limit.
+const PERIOD: Duration = Duration::from_millis(25);
 
 pub struct Governor {
     limits: Limits,
-    /// An unlimited guest is never woken.
-    timer: Option<TimerFd>,
+    /// An unlimited guest has none.
+    timer: Option<&'static EventFd>,
     /// The process's, if its memory is limited.
     statm: Option<File>,
     /// When the CPU time was last read, and what it was.
@@ -42,8 +44,9 @@ fn within(what: &str, bytes: u64, limit_mib: u64) -> Result<()> {
 impl Governor {
     pub fn new(limits: Limits, statm: Option<File>) -> Result<Self> {
         let timer = limits.memory_mib.or(limits.cpu_percent.map(u64::from)).map(|_| {
-            let mut timer = TimerFd::new()?;
-            timer.reset(PERIOD, Some(PERIOD)).map(|()| timer)
+            let timer = cpu_timer::start(PERIOD)?;
+            // Its start may have passed a limit already.
+            timer.write(1).map(|()| timer)
         });
         Ok(Self {
             limits,
@@ -55,13 +58,13 @@ impl Governor {
     }
 
     /// Readable when [`Self::tick`] is due.
-    pub fn timer(&self) -> Option<&TimerFd> {
-        self.timer.as_ref()
+    pub fn timer(&self) -> Option<&EventFd> {
+        self.timer
     }
 
     pub fn tick(&mut self, machine: &Machine) -> Result<()> {
-        let Some(timer) = &mut self.timer else { return Ok(()) };
-        timer.wait().doing("read a timer")?;
+        let Some(timer) = self.timer else { return Ok(()) };
+        timer.read().doing("read a timer")?;
         if let Some(percent) = self.limits.cpu_percent {
             let (now, share) = (cpu_time(), f64::from(percent) / 100.0);
             let (then, had) = std::mem::replace(&mut self.last, now);

@@ -6,8 +6,7 @@ use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use event_manager::{EventManager, EventOps, EventSet, Events, MutEventSubscriber, SubscriberOps};
-use offshoot_store::{Frozen, PrivateDisk};
-
+use offshoot_store::Frozen;
 use serde::Serialize;
 use vmm_sys_util::timerfd::TimerFd;
 
@@ -15,16 +14,18 @@ use crate::devices::virtio::Progress;
 use crate::devices::virtio::net::Net;
 use crate::error::{Context, Result};
 use crate::host::Host;
-
 use crate::limits::Governor;
-use crate::machine::{Boot, Machine, Parts, Ram};
+use crate::machine::Machine;
 use crate::owner::{Heard, Owner};
-use crate::protocol::{Captured, Event, Freeze, Origin, Request, Start, Started};
+use crate::protocol::{Capture, Captured, Event, Freeze, Request, Started};
+use crate::setup::{self, Running};
 use crate::twin::Job;
 use crate::wire::{self, Attached, Received};
 
 /// How often a write that found the host's disk full is tried again.
 const FULL_DISK_PERIOD: Duration = Duration::from_millis(200);
+/// How long the guest runs between two steps of sharing its RAM.
+const SHARING_PERIOD: Duration = Duration::from_millis(5);
 
 const CONTROL: u32 = 0;
 const STOPPED: u32 = 1;
@@ -32,14 +33,17 @@ const BLOCK: u32 = 2;
 const VSOCK: u32 = 3;
 const NET: u32 = 4;
 const TICK: u32 = 5;
+const BALLOON: u32 = 6;
+const SHARE: u32 = 7;
 
 /// Runs one guest. The process ends with the guest, or with an owner that it is not to outlast.
 pub fn run(host: &'static Host, control: UnixStream) -> ! {
-    match start(host, &control) {
-        Ok((monitor, started)) => {
+    match setup::start(host, &control) {
+        Ok((Running { machine, owner, governor }, started)) => {
             if send(&control, &Ok::<_, String>(started)).is_ok() {
                 drop(control);
-                let _ = serve(monitor);
+                let (full_disk, next_share) = Default::default();
+                let _ = serve(Monitor { machine, owner, governor, full_disk, next_share });
             }
         }
         Err(error) => drop(send(&control, &Err::<Started, _>(error.to_string()))),
@@ -56,36 +60,6 @@ fn send(control: &UnixStream, message: &impl Serialize) -> io::Result<()> {
     wire::send(control, message, &Attached::default())
 }
 
-fn start(host: &'static Host, control: &UnixStream) -> Result<(Monitor, Started)> {
-    const TAKE: &str = "take the guest's files";
-    // The owner makes the guest's files meanwhile.
-    let vm = host.create_vm();
-    let (start, mut fds) = wire::receive::<Start>(control).doing("read the start request")?;
-    let (disk, console) =
-        (fds.view(start.disk).doing(TAKE)?, fds.take::<File>(start.console).doing(TAKE)?);
-    let successors = start.listener.map(|listener| Ok((fds.take(listener)?, console.try_clone()?)));
-    let successors = successors.transpose().map_err(|error: io::Error| error).doing(TAKE)?;
-    let owner = Owner::new(control.try_clone().doing(TAKE)?, successors);
-    let parts = Parts {
-        ram: Ram::map(fds.view(start.memory).doing(TAKE)?)?,
-        disk: PrivateDisk::new(disk, fds.take(start.private_disk).doing(TAKE)?),
-        console,
-        host,
-        vm: vm?,
-    };
-    let statm = start.statm.map(|statm| fds.take(statm)).transpose().doing(TAKE)?;
-    let governor = Governor::new(start.limits, statm)?;
-    let (machine, started) = match start.origin {
-        Origin::Restore { saved, watched } => Machine::restore(parts, &saved, &watched),
-        Origin::Boot { kernel, initramfs, cmdline, vcpus, baseline } => {
-            let (kernel, initramfs) =
-                (fds.take(kernel).doing(TAKE)?, fds.take(initramfs).doing(TAKE)?);
-            Machine::boot(parts, Boot { kernel, initramfs, cmdline, vcpus, baseline })
-        }
-    }?;
-    Ok((Monitor { machine, owner, governor, full_disk: None }, started))
-}
-
 fn serve(monitor: Monitor) -> event_manager::Result<()> {
     let mut events = EventManager::new()?;
     events.add_subscriber(monitor);
@@ -98,8 +72,8 @@ struct Monitor {
     machine: Machine,
     owner: Owner,
     governor: Governor,
-    /// Made when the host's disk is first found full.
-    full_disk: Option<TimerFd>,
+    full_disk: Alarm,
+    next_share: Alarm,
 }
 
 impl Monitor {
@@ -117,7 +91,7 @@ impl Monitor {
             }
             .doing("carry out a request"),
             BLOCK => match devices.block.work() {
-                Progress::Stalled => self.wake_block_later(ops),
+                Progress::Stalled => self.full_disk.set(FULL_DISK_PERIOD, BLOCK, ops),
                 _ => self.governor.check_disk(&self.machine),
             },
             VSOCK => {
@@ -128,6 +102,14 @@ impl Monitor {
                 Ok(())
             }
             NET => self.serve_net(ops).doing("serve the network device"),
+            BALLOON => {
+                self.machine.serve_balloon();
+                Ok(())
+            }
+            SHARE => {
+                self.share(ops);
+                Ok(())
+            }
             TICK => self.governor.tick(&self.machine),
             _ => self.stop(self.machine.stop_reason().unwrap_or_default()),
         }
@@ -164,18 +146,14 @@ impl Monitor {
                     devices.vsock.with(|vsock| vsock.connect(port, stream));
                 }
             }
-            Request::Capture { parent, layer, report, next_disk: (name, next_disk) } => {
-                let capture = || {
-                    let (parent, layer) = (fds.view(parent)?, fds.take(layer)?);
-                    let job = Job { parent, layer, report: fds.take(report)? };
-                    self.capture(&job, fds.take(next_disk)?).map_err(io::Error::other)
-                };
-                let captured = capture().map_err(|error: io::Error| error.to_string());
-                if let Ok(Captured { disk: Some(extents), .. }) = &captured {
-                    self.owner.last_freeze =
-                        Some(Freeze { next_disk: name, extents: extents.clone() });
+            Request::Capture(request) => self.capture(request, fds, false),
+            Request::CaptureSinceLast(request) => self.capture(request, fds, true),
+            Request::Share { layers, usable } => {
+                // The guest is none the worse if this fails.
+                if let Ok(layers) = fds.view(layers) {
+                    self.machine.start_sharing(layers, &usable);
+                    self.share(ops);
                 }
-                self.owner.tell(&Event::Captured(captured));
             }
             Request::Plug(tap) => {
                 self.change_tap(ops, |net| net.plug(tap.and_then(|tap| fds.take(tap).ok())))?;
@@ -194,11 +172,26 @@ impl Monitor {
         Ok(())
     }
 
+    fn capture(&mut self, request: Capture, mut fds: Received, since_last: bool) {
+        let Capture { parent, layer, report, next_disk: (name, next_disk) } = request;
+        let capture = || {
+            let (parent, layer) = (fds.view(parent)?, fds.take(layer)?);
+            let job = Job { parent, layer, report: fds.take(report)? };
+            self.save(&job, fds.take(next_disk)?, since_last).map_err(io::Error::other)
+        };
+        let captured = capture().map_err(|error: io::Error| error.to_string());
+        if let Ok(Captured { disk: Some(extents), .. }) = &captured {
+            self.owner.last_freeze = Some(Freeze { next_disk: name, extents: extents.clone() });
+        }
+        self.owner.tell(&Event::Captured(captured));
+    }
+
     /// Devices work only on this thread, and finish each request in one go. So none is half done
     /// here, and the disk is still as it was in the pause when it is frozen after the resume.
-    fn capture(&self, job: &Job, next_disk: File) -> Result<Captured> {
-        let (machine, pause) =
-            self.machine.capture(|ram, trimmed| job.fork(ram, trimmed).doing("fork the twin"))?;
+    fn save(&mut self, job: &Job, next_disk: File, since_last: bool) -> Result<Captured> {
+        let (machine, pause) = self
+            .machine
+            .capture(since_last, |changed| job.fork(&changed).doing("fork the twin"))?;
         let disk = match self.machine.devices().block.with(|block| block.disk().freeze(next_disk)) {
             Frozen::Layer(extents) => Some(extents),
             Frozen::Nothing => None,
@@ -206,17 +199,10 @@ impl Monitor {
         Ok(Captured { pause, machine, disk })
     }
 
-    fn wake_block_later(&mut self, ops: &mut EventOps) -> Result<()> {
-        let timer = match &mut self.full_disk {
-            Some(timer) => timer,
-            None => {
-                let timer = self.full_disk.insert(TimerFd::new().doing("create a timer")?);
-                let expiry = EventSet::IN | EventSet::EDGE_TRIGGERED;
-                ops.add(Events::with_data(timer, BLOCK, expiry)).doing("watch a timer")?;
-                timer
-            }
-        };
-        timer.reset(FULL_DISK_PERIOD, None).doing("set a timer")
+    fn share(&mut self, ops: &mut EventOps) {
+        if self.machine.share() {
+            let _ = self.next_share.set(SHARING_PERIOD, SHARE, ops);
+        }
     }
 
     fn stop(&self, reason: String) -> ! {
@@ -233,6 +219,7 @@ impl MutEventSubscriber for Monitor {
             Events::with_data(devices.block.doorbell(), BLOCK, EventSet::IN),
             Events::with_data(devices.vsock.doorbell(), VSOCK, EventSet::IN),
             Events::with_data(devices.net.doorbell(), NET, EventSet::IN),
+            Events::with_data(devices.balloon.doorbell(), BALLOON, EventSet::IN),
             devices.vsock.with(|vsock| Events::with_data(vsock.streams(), VSOCK, EventSet::IN)),
         ];
         let tick = self.governor.timer().map(|timer| Events::with_data(timer, TICK, EventSet::IN));
@@ -246,5 +233,24 @@ impl MutEventSubscriber for Monitor {
         if let Err(error) = self.on(events.data(), ops) {
             self.stop(error.to_string());
         }
+    }
+}
+
+/// A timer that is made when it is first set.
+#[derive(Default)]
+struct Alarm(Option<TimerFd>);
+
+impl Alarm {
+    fn set(&mut self, wait: Duration, token: u32, ops: &mut EventOps) -> Result<()> {
+        let timer = match &mut self.0 {
+            Some(timer) => timer,
+            None => {
+                let timer = TimerFd::new().doing("create a timer")?;
+                let expiry = EventSet::IN | EventSet::EDGE_TRIGGERED;
+                ops.add(Events::with_data(&timer, token, expiry)).doing("watch a timer")?;
+                self.0.insert(timer)
+            }
+        };
+        timer.reset(wait, None).doing("set a timer")
     }
 }

@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use kvm_bindings::kvm_regs;
 use kvm_ioctls::{VcpuExit, VcpuFd};
-use offshoot_store::View;
 use rustix::time::{ClockId, clock_gettime};
 use vm_memory::{Bytes, GuestAddress};
 
@@ -27,7 +26,7 @@ const RUNS: usize = 3;
 /// Succeeds if privileged guest code runs at the speed of a CPU.
 pub fn check() -> Result<()> {
     let host = Host::open()?;
-    let ram = Ram::map(View::zeros(1))?;
+    let ram = Ram::new(1)?;
     let vm = host.create_vm()?;
     ram.register(&vm)?;
     ram.guest().write_slice(&COUNT_DOWN, GuestAddress(0)).doing("load the probe")?;

@@ -11,25 +11,48 @@ use serde::{Deserialize, Serialize};
 use crate::wire::{SentView, Slot};
 use crate::working_set::Pages;
 
-pub const VERSION: u32 = 3;
+pub const VERSION: u32 = 4;
 /// The first version that has [`Request::Trim`].
 pub const TRIMS_SINCE: u32 = 2;
 /// The first version that has [`Request::Hold`] and [`Request::Release`].
 pub const HOLDS_SINCE: u32 = 3;
+/// The first version that has [`Request::CaptureSinceLast`] and [`Request::Share`].
+pub const LOGS_SINCE: u32 = 4;
+
+/// The size of a machine.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Shape {
+    /// Of RAM.
+    pub pages: u64,
+    pub vcpus: u8,
+}
+
+/// What a new VMM is told: to build, to load and to run, in that order. The first error is its last
+/// answer. It is never adopted before it runs, so these may change from one release to the next.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Setup {
+    Build(Shape),
+    Load {
+        origin: Origin,
+        disk: SentView,
+        console: Slot,
+    },
+    /// Answered by [`Started`].
+    Run(Run),
+    /// It will have to wait for its next step. Answered once it has done those before.
+    Wait,
+}
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Start {
-    pub origin: Origin,
-    pub memory: SentView,
-    pub disk: SentView,
+pub(crate) struct Run {
     /// The empty file for the guest's own disk writes.
     pub private_disk: Slot,
-    pub console: Slot,
     /// With this socket, the VMM outlasts its owner and waits there for the next.
     pub listener: Option<Slot>,
     pub limits: Limits,
     /// The VMM's own `statm`, if its memory is limited.
     pub statm: Option<Slot>,
+    pub huge_pages: bool,
 }
 
 /// A guest that passes its memory or its disk is stopped, and one that passes its CPU is slowed.
@@ -67,6 +90,7 @@ pub(crate) enum Origin {
         baseline: Option<u8>,
     },
     Restore {
+        memory: SentView,
         #[serde(with = "serde_bytes")]
         saved: Vec<u8>,
         watched: Pages,
@@ -78,9 +102,9 @@ pub(crate) enum Origin {
 pub(crate) enum Request {
     /// Join a stream to a vsock port of the guest. A refusal closes the stream.
     Connect { port: u32, stream: Slot },
-    /// Pause, save, fork a twin and resume. The twin writes to `layer` what differs from `parent`,
-    /// and reports on `report`. Answered by [`Event::Captured`].
-    Capture { parent: SentView, layer: Slot, report: Slot, next_disk: (String, Slot) },
+    /// Pause, save, fork a twin and resume. The parent is the RAM as of the start or of any capture.
+    /// Answered by [`Event::Captured`].
+    Capture(Capture),
     /// Read the frozen part of the disk through this view from now on.
     Rebase(SentView),
     /// Use this TAP. Without one, drop the frames that wait, and ask again at the next.
@@ -93,12 +117,30 @@ pub(crate) enum Request {
     Hold,
     /// Undo [`Request::Hold`].
     Release,
+    /// Like [`Request::Capture`], where the parent is the RAM as of the last capture that was asked for.
+    CaptureSinceLast(Capture),
+    /// Read the pages that have not changed since the last capture through this view, which holds the
+    /// RAM as of that capture, and drop their private copies. Only the files that are marked are used.
+    Share { layers: SentView, usable: Vec<bool> },
 }
+
+/// The twin writes to `layer` what differs from `parent`, and reports on `report`.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Capture {
+    pub parent: SentView,
+    pub layer: Slot,
+    pub report: Slot,
+    pub next_disk: (String, Slot),
+}
+
+/// A twin first sends the address of its RAM, and waits for the list of its private pages there. It
+/// sends this instead if it needs none.
+pub(crate) const NO_ADDRESS: u64 = u64::MAX;
 
 /// The spawner's answer on a new control socket: the VMM's pid, or why there is none.
 pub(crate) type Hello = Result<u32, String>;
 
-/// The answer to [`Start`]: the host's date and the guest's counter at one instant.
+/// The answer to [`Setup::Run`]: the host's date and the guest's counter at one instant.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct Started {
     pub since_epoch: Duration,

@@ -1,24 +1,23 @@
-//! The frozen copy of a VMM that writes its RAM while the guest runs on.
+//! The process that writes a captured guest's RAM while the guest runs on.
 //!
-//! `fork()` gives the twin the memory as it was in the pause. The pages that the guest wrote, by a
-//! vCPU or by a device, are exactly the anonymous ones in its private mapping. Some of those are
-//! already in an earlier layer, so each is compared with the parent. The jail has no
-//! `/proc`, so the owner lists those pages.
+//! `fork()` gives the twin the changed pages as they were in the pause. Some of those are as they are
+//! in the parent, so each is compared. The jail has no `/proc`, so if the twin has to know which of its
+//! pages are private, the owner lists them.
 
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 use std::os::fd::{AsRawFd, RawFd};
-
 use std::os::unix::net::UnixStream;
 use std::time::Instant;
 
-use offshoot_store::{View, write_changes};
+use offshoot_store::{Change, PAGE, View, write_changes};
 
 use crate::jail;
-use crate::machine::Ram;
-use crate::protocol::Written;
+use crate::machine::{Changed, Ram};
+use crate::pages::{Pages, difference, union};
+use crate::protocol::{NO_ADDRESS, Written};
 use crate::wire::{self, Attached};
-use crate::working_set::{self, Pages};
 
 pub struct Job {
     pub parent: View,
@@ -27,13 +26,13 @@ pub struct Job {
 }
 
 impl Job {
-    /// Starts the twin. Nothing may write to `ram` during the call.
-    pub fn fork(&self, ram: &Ram, trimmed: &Pages) -> io::Result<()> {
+    /// Starts the twin. Nothing may write to the changed pages during the call.
+    pub fn fork(&self, changed: &Changed<'_>) -> io::Result<()> {
         // SAFETY: the twin has only this thread. It takes no lock but the allocator's, which glibc
         // hands over in a sound state, and it leaves by `_exit`, dropping nothing of its source.
         match unsafe { libc::fork() } {
             0 => {
-                let result = self.write(ram, trimmed).map_err(|error| error.to_string());
+                let result = self.write(changed).map_err(|error| error.to_string());
                 let _ = wire::send(&self.report, &result, &Attached::default());
                 // SAFETY: ends the process.
                 unsafe { libc::_exit(0) }
@@ -43,22 +42,40 @@ impl Job {
         }
     }
 
-    fn write(&self, ram: &Ram, trimmed: &Pages) -> io::Result<Written> {
+    fn write(&self, changed: &Changed<'_>) -> io::Result<Written> {
         let started = Instant::now();
         let _ = rustix::thread::set_name(c"offshoot-twin");
         let layers = self.parent.files.iter().map(|file| file.as_raw_fd());
         close_all_but(layers.chain([self.layer.as_raw_fd(), self.report.as_raw_fd()]).collect());
-        // SAFETY: this process has no other thread, and KVM writes only to the source's memory.
-        let memory = unsafe { ram.as_bytes() };
-        wire::send(&self.report, &(memory.as_ptr() as u64), &Attached::default())?;
+        let address =
+            if let Changed::SinceStart(ram, _) = changed { ram.address() } else { NO_ADDRESS };
+        wire::send(&self.report, &address, &Attached::default())?;
         let jailed = jail::enter_as_twin().map_err(io::Error::other);
-        let (anonymous, _) = wire::receive::<Pages>(&self.report)?;
-        // A page that is shared again is as it was at the start, which need not be as in the parent.
-        let candidates = working_set::union(&anonymous, trimmed);
-        let extents =
-            jailed.and_then(|()| write_changes(&self.layer, memory, &candidates, &self.parent))?;
+
+        let (mut changes, freed) = match changed {
+            Changed::SinceStart(ram, pages) => {
+                let (private, _) = wire::receive::<Pages>(&self.report)?;
+                let written = union(&private, &pages.written);
+                (read(ram, &written), difference(&pages.freed, &written))
+            }
+            Changed::SinceCapture(ram, pages) => (read(ram, &pages.written), pages.freed.clone()),
+            Changed::Copied { early, late, freed } => {
+                ([early.changes(late.pages()), late.changes(&[])].concat(), freed.clone())
+            }
+        };
+        changes.extend(freed.into_iter().map(Change::Freed));
+        let extents = jailed.and_then(|()| write_changes(&self.layer, changes, &self.parent))?;
         Ok(Written { extents, took: started.elapsed() })
     }
+}
+
+fn read<'a>(ram: &'a Ram, pages: &Pages) -> Vec<Change<'a>> {
+    // SAFETY: a twin has no other thread, and KVM writes only to the source's memory.
+    let memory = unsafe { ram.as_bytes() };
+    let change = |&Range { start, end }: &Range<u64>| {
+        Change::Written(start, &memory[(start * PAGE) as usize..(end * PAGE) as usize])
+    };
+    pages.iter().map(change).collect()
 }
 
 /// Otherwise the source's sockets would stay open when the source ends.

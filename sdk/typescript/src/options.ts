@@ -34,10 +34,11 @@ export interface ChildOptions {
   memoryLimitMib?: number;
   diskLimitMib?: number;
   cpuLimitPercent?: number;
-  /** These four tune forkd, and change nothing. */
+  /** These three tune forkd, and change nothing. */
   perChildNetns?: boolean;
   prewarm?: boolean;
   liveFork?: boolean;
+  /** Huge pages for memory that the snapshot never used. They are faster, and take more of the host. */
   hugepages?: boolean;
 }
 

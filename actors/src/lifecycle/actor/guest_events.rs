@@ -84,6 +84,7 @@ impl SandboxActor {
                 guest.layers.merged(merges);
                 self.advance_captures().await;
             }
+            GuestMsg::Capture(CaptureEvent::ShareDue) => guest.layers.share_due(&guest.vmm),
             GuestMsg::Capture(CaptureEvent::Branched(reply)) => {
                 self.count_branch();
                 let _ = reply.send(());

@@ -1,10 +1,11 @@
 //! Firecracker, with Offshoot's kernel, image and agent.
 //!
-//! Each doubt goes its way. Its children have no jailer, seccomp filter, log, network device, disk of
+//! The comparison favours it. Its children have no jailer, seccomp filter, log, network device, disk of
 //! their own or refresh, and they track dirty pages only if they are to be branched.
 
 mod agent;
 mod process;
+mod rollout;
 pub mod tap;
 
 use std::fs;
@@ -13,7 +14,7 @@ use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Mutex;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use offshoot_agent::protocol::{READY_PORT, Warm};
@@ -22,7 +23,7 @@ use tempfile::TempDir;
 
 use self::agent::Agent;
 use self::process::Process;
-use super::{Branched, Child, Children, Contender, in_parallel};
+use super::{Branched, Child, Children, Contender, Rollout, in_parallel};
 use crate::daemon::{MEMORY_MIB, succeed};
 
 pub const FIRECRACKER: &str = "Firecracker";
@@ -52,7 +53,7 @@ impl Firecracker {
         threads: usize,
     ) -> Result<Self> {
         let prepared = Self { dir: tempfile::tempdir()?, threads };
-        let own = |name: &str| prepared.dir.path().join(name);
+        let own = |name: &str| prepared.path(name);
         // In the emulated host, a program in a shared folder is read again at each start.
         fs::copy(program, own("firecracker"))?;
         let process = prepared.start()?;
@@ -93,16 +94,24 @@ impl Firecracker {
         Process::start(&self.dir.path().join("firecracker"), self.dir.path())
     }
 
-    fn restore(&self, track_dirty_pages: bool) -> Result<Box<dyn Child + '_>> {
-        let (process, dir) = (self.start()?, self.dir.path());
+    fn path(&self, name: &str) -> PathBuf {
+        self.dir.path().join(name)
+    }
+
+    fn restore(&self, track_dirty_pages: bool) -> Result<Restored> {
+        self.load(&self.path("state"), &self.path("memory"), track_dirty_pages)
+    }
+
+    fn load(&self, state: &Path, memory: &Path, track_dirty_pages: bool) -> Result<Restored> {
+        let process = self.start()?;
         let load = json!({
-            "snapshot_path": dir.join("state"),
-            "mem_backend": { "backend_type": "File", "backend_path": dir.join("memory") },
+            "snapshot_path": state,
+            "mem_backend": { "backend_type": "File", "backend_path": memory },
             "track_dirty_pages": track_dirty_pages,
             "resume_vm": true,
         });
         process.call("PUT /snapshot/load", &load)?;
-        Ok(Box::new(Restored { process, agent: Mutex::new(None) }))
+        Ok(Restored { process, agent: Mutex::new(None) })
     }
 }
 
@@ -112,11 +121,16 @@ impl Contender for Firecracker {
     }
 
     fn spawn(&self, count: usize) -> Result<Children<'_>> {
-        in_parallel(self.threads.min(count), 0..count, |_| self.restore(false)).map(Children)
+        let restore = |_| Ok(Box::new(self.restore(false)?) as _);
+        in_parallel(self.threads.min(count), 0..count, restore).map(Children)
     }
 
     fn source(&self) -> Result<Box<dyn Child + '_>> {
-        self.restore(true)
+        Ok(Box::new(self.restore(true)?))
+    }
+
+    fn rollout(&self) -> Result<Box<dyn Rollout + '_>> {
+        Ok(Box::new(rollout::InPlace::new(self)?))
     }
 }
 
@@ -124,6 +138,21 @@ struct Restored {
     process: Process,
     /// Kept from one call to the next, as Offshoot does.
     agent: Mutex<Option<Agent>>,
+}
+
+impl Restored {
+    /// Writes the changed pages into `memory`, which is made if it is missing. Returns the pause.
+    fn save_diff(&self, state: &Path, memory: &Path) -> Result<Duration> {
+        // A snapshot ends the source's connections.
+        *self.agent.lock().unwrap() = None;
+        let diff =
+            json!({ "snapshot_type": "Diff", "snapshot_path": state, "mem_file_path": memory });
+        let paused = Instant::now();
+        self.process.call("PATCH /vm", &json!({ "state": "Paused" }))?;
+        self.process.call("PUT /snapshot/create", &diff)?;
+        self.process.call("PATCH /vm", &json!({ "state": "Resumed" }))?;
+        Ok(paused.elapsed())
+    }
 }
 
 impl Child for Restored {
@@ -136,15 +165,8 @@ impl Child for Restored {
     }
 
     fn branch(&self) -> Result<Branched> {
-        // A snapshot ends the source's connections.
-        *self.agent.lock().unwrap() = None;
-        let diff =
-            json!({ "snapshot_type": "Diff", "snapshot_path": "state", "mem_file_path": "diff" });
-        let paused = Instant::now();
-        self.process.call("PATCH /vm", &json!({ "state": "Paused" }))?;
-        self.process.call("PUT /snapshot/create", &diff)?;
-        self.process.call("PATCH /vm", &json!({ "state": "Resumed" }))?;
-        let (pause, file) = (paused.elapsed(), self.process.path("diff"));
+        let file = self.process.path("diff");
+        let pause = self.save_diff(&self.process.path("state"), &file)?;
         let bytes = fs::metadata(&file)?.blocks() * 512;
         fs::remove_file(file)?;
         Ok(Branched { pause, bytes })

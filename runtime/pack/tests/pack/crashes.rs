@@ -90,8 +90,9 @@ fn survives_every_fault(name: &str, undone: bool, operation: Operation) {
 }
 
 fn branch(store: &Store, base: &Published) -> Result<Contents, PackError> {
-    let (mut contents, (draft, file), all) = (base.contents()?, store.draft()?, 0..2);
-    let extents = write_changes(&file, &pages_of(&[3, 0]), &[all], &contents.memory.view()?);
+    let (mut contents, (draft, file), pages) =
+        (base.contents()?, store.draft()?, pages_of(&[3, 0]));
+    let extents = write_changes(&file, vec![Change::Written(0, &pages)], &contents.memory.view()?);
     let extents = extents.map_err(|error| PackError::Io { action: "write".into(), error })?;
     contents.memory.push(draft.finish(extents));
     Ok(contents)

@@ -43,8 +43,8 @@ pub fn noise(mut seed: u64, pages: usize) -> Vec<u8> {
 /// Each of `versions` is a layer over the one before.
 pub fn stack(store: &Store, mut stack: Stack, versions: &[&[u8]]) -> Stack {
     for bytes in versions {
-        let ((draft, file), all) = (store.draft().unwrap(), 0..stack.pages());
-        let extents = write_changes(&file, bytes, &[all], &stack.view().unwrap()).unwrap();
+        let ((draft, file), all) = (store.draft().unwrap(), vec![Change::Written(0, bytes)]);
+        let extents = write_changes(&file, all, &stack.view().unwrap()).unwrap();
         stack.push(draft.finish(extents));
     }
     stack

@@ -22,8 +22,8 @@ fn bytes_of(view: &View) -> Vec<u8> {
 
 fn with_changes(store: &Store, mut stack: Stack, memory: &[u8]) -> Stack {
     let (draft, file) = store.draft().unwrap();
-    let all = 0..stack.pages();
-    let extents = write_changes(&file, memory, &[all], &stack.view().unwrap()).unwrap();
+    let all = vec![Change::Written(0, memory)];
+    let extents = write_changes(&file, all, &stack.view().unwrap()).unwrap();
     stack.push(draft.finish(extents));
     stack.bounded(store).unwrap()
 }
@@ -216,4 +216,18 @@ fn an_imported_image_takes_no_space_for_zeros() {
 
     assert_eq!(file.metadata().unwrap().len(), PAGE);
     assert_eq!(&bytes_of(&stack.view().unwrap())[16 << 20..][..5], b"tail\0");
+}
+
+#[test]
+fn freed_pages_become_zeros_only_where_the_parent_has_something() {
+    let (below, above) = (tempfile::tempfile().unwrap(), tempfile::tempfile().unwrap());
+    let (mut view, ones) = (View::zeros(2000), vec![1; 100 * PAGE as usize]);
+    let extents = write_changes(&below, vec![Change::Written(0, &ones)], &view).unwrap();
+    view.push(below.into(), &extents);
+
+    let changes = vec![Change::Freed(50..2000), Change::Written(0, &ones[..PAGE as usize])];
+    let extents = write_changes(&above, changes, &view).unwrap();
+
+    assert_eq!(extents, [Extent { first: 50, count: 50, at: None }]);
+    assert_eq!(above.metadata().unwrap().len(), 0);
 }

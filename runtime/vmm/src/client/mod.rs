@@ -3,6 +3,8 @@
 mod executable;
 mod launch;
 mod pagemap;
+mod process;
+mod spawner;
 mod twin;
 
 use std::fs::File;
@@ -14,18 +16,20 @@ use std::time::Duration;
 use offshoot_store::View;
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use serde::{Serialize, de::DeserializeOwned};
-use tokio::io::unix::AsyncFd;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, Interest};
 use tokio::net::UnixStream;
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::sync::mpsc;
 
-pub use self::launch::{Forked, Launch, Origin, Spawner};
+pub use self::launch::{Built, Forked, Launch, Loaded, Origin};
+use self::process::Process;
+pub use self::spawner::Spawner;
 pub use self::twin::Twin;
 use crate::console;
 use crate::error::{Context, Result, VmmError};
 use crate::protocol::{
-    Event, Freeze, Greeting, HOLDS_SINCE, Request, Started, TRIMS_SINCE, VERSION,
+    Capture, Event, Freeze, Greeting, HOLDS_SINCE, LOGS_SINCE, Request, Started, TRIMS_SINCE,
+    VERSION,
 };
 use crate::wire::{self, Attached, HEADER_LEN, Received};
 use crate::working_set::WorkingSet;
@@ -35,29 +39,18 @@ const ENDED: &str = "the VMM process ended unexpectedly";
 
 /// A VMM process. Dropping this kills it, unless [`Vmm::set_kill_on_drop`] says otherwise.
 pub struct Vmm {
-    pid: u32,
-    pidfd: AsyncFd<OwnedFd>,
+    process: Process,
     requests: mpsc::UnboundedSender<(Request, Attached)>,
     console: Console,
-    kill_on_drop: bool,
     /// One that was adopted may be older, and would take a newer request for its owner's end.
     version: u32,
 }
 
 impl Vmm {
-    fn new(pid: u32, pidfd: OwnedFd, control: OwnedWriteHalf, console: Arc<File>) -> Result<Self> {
-        // SAFETY: an `OwnedFd` keeps its one descriptor open until it is dropped.
-        let pidfd = unsafe { AsyncFd::register(pidfd) }.doing("watch the VMM")?;
+    fn new(process: Process, control: OwnedWriteHalf, console: Arc<File>, version: u32) -> Self {
         let (requests, queued) = mpsc::unbounded_channel();
         tokio::spawn(forward(queued, control));
-        Ok(Self {
-            pid,
-            pidfd,
-            requests,
-            console: Console(console),
-            kill_on_drop: true,
-            version: VERSION,
-        })
+        Self { process, requests, console: Console(console), version }
     }
 
     /// Takes over an earlier owner's VMM, which for now is not killed on drop. After [`VmmError::Stopped`] it is
@@ -88,9 +81,7 @@ impl Vmm {
             ));
         }
         let console: File = fds.take(console).doing("take a VMM's console")?;
-        let mut vmm = Self::new(pid, pidfd, writer, console.into())?;
-        vmm.kill_on_drop = false;
-        vmm.version = version;
+        let vmm = Self::new(Process::new(pid, pidfd, false)?, writer, console.into(), version);
         Ok((vmm, Events(reader), last_freeze))
     }
 
@@ -100,16 +91,16 @@ impl Vmm {
     }
 
     pub fn set_kill_on_drop(&mut self, kill: bool) {
-        self.kill_on_drop = kill;
+        self.process.kill_on_drop = kill;
     }
 
     pub fn pid(&self) -> u32 {
-        self.pid
+        self.process.pid
     }
 
     /// What its guest, which has this many pages, has touched so far, and some pages next to those.
     pub async fn touched(&self, started: Started, pages: u64) -> Result<WorkingSet> {
-        let pid = self.pid;
+        let pid = self.pid();
         let listed =
             tokio::task::spawn_blocking(move || pagemap::read(pid, started.ram_address, pages));
         listed.await.doing("list a guest's pages")?.doing("list a guest's pages")
@@ -128,20 +119,36 @@ impl Vmm {
 
     /// Asks for the guest to be saved. [`Event::Captured`] tells of the pause, and the twin of the
     /// layer, which holds what differs from `parent`. Both files must be empty.
+    ///
+    /// The parent is the RAM as of the start or of any capture. It is quicker if `parent_is_last` says
+    /// that it is the RAM as of the last capture that was asked for.
     pub fn capture(
         &self,
         parent: &View,
+        parent_is_last: bool,
         layer: File,
         next_disk: (String, File),
     ) -> io::Result<Twin> {
         let (twin, theirs) = Twin::expect(parent.map.pages())?;
-        self.request(|fds| Request::Capture {
-            parent: fds.view(parent),
-            layer: fds.add(layer),
-            report: fds.add(theirs),
-            next_disk: (next_disk.0, fds.add(next_disk.1)),
+        let since_last = parent_is_last && self.version >= LOGS_SINCE;
+        let request = if since_last { Request::CaptureSinceLast } else { Request::Capture };
+        self.request(|fds| {
+            request(Capture {
+                parent: fds.view(parent),
+                layer: fds.add(layer),
+                report: fds.add(theirs),
+                next_disk: (next_disk.0, fds.add(next_disk.1)),
+            })
         });
         Ok(twin)
+    }
+
+    /// Has it map `memory` in place of its private copies of the same pages. That must be the RAM as of
+    /// the last capture that was asked for. `usable` says for each of its files whether it may be mapped.
+    pub fn share(&self, memory: &View, usable: Vec<bool>) {
+        if self.version >= LOGS_SINCE {
+            self.request(|fds| Request::Share { layers: fds.view(memory), usable });
+        }
     }
 
     /// Swaps the frozen part of the disk for a view that has the same bytes.
@@ -183,16 +190,7 @@ impl Vmm {
 
     /// Kills the process, and waits until it has given back all that it held.
     pub async fn kill(&self) {
-        let _ = pidfd_send_signal(self.pidfd.get_ref(), Signal::KILL);
-        let _ = self.pidfd.readable().await;
-    }
-}
-
-impl Drop for Vmm {
-    fn drop(&mut self) {
-        if self.kill_on_drop {
-            let _ = pidfd_send_signal(self.pidfd.get_ref(), Signal::KILL);
-        }
+        self.process.kill().await;
     }
 }
 
@@ -272,6 +270,19 @@ async fn receive<T: DeserializeOwned>(reader: &mut OwnedReadHalf) -> io::Result<
 mod tests {
     use super::*;
 
+    #[test]
+    fn a_capture_is_asked_for_in_the_bytes_that_every_release_reads() {
+        let (mut fds, file) = (Attached::default(), || tempfile::tempfile().unwrap());
+        let request = Request::Capture(Capture {
+            parent: fds.view(&View::zeros(9)),
+            layer: fds.add(file()),
+            report: fds.add(file()),
+            next_disk: ("d".into(), fds.add(file())),
+        });
+        let frame = wire::encode(&request).unwrap();
+        assert_eq!(frame[HEADER_LEN..], [1, 1, 0, 9, 0, 0, 0, 1, 1, b'd', 2]);
+    }
+
     #[tokio::test]
     async fn an_adopted_vmm_is_asked_only_what_its_version_has() {
         for version in 1..=VERSION {
@@ -286,13 +297,14 @@ mod tests {
             vmm.trim();
             assert_eq!(vmm.hold(), version >= 3);
             vmm.release();
+            vmm.share(&View::zeros(1), Vec::new());
             vmm.plug(None);
 
             let heard = tokio::task::spawn_blocking(move || {
                 let requests = std::iter::repeat_with(|| wire::receive(&theirs).unwrap().0);
                 requests.take_while(|request| !matches!(request, Request::Plug(_))).count()
             });
-            assert_eq!(heard.await.unwrap(), [0, 1, 3][version as usize - 1]);
+            assert_eq!(heard.await.unwrap(), [0, 1, 3, 4][version as usize - 1]);
             process.kill().unwrap();
             process.wait().unwrap();
         }

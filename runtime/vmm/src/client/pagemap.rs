@@ -8,7 +8,8 @@ use std::os::unix::fs::FileExt;
 
 use offshoot_store::PAGE;
 
-use crate::working_set::{WorkingSet, push};
+use crate::pages::push;
+use crate::working_set::WorkingSet;
 
 /// Bits of a `/proc/PID/pagemap` entry.
 const PRESENT: u64 = 1 << 63;

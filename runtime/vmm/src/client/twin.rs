@@ -12,7 +12,7 @@ use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 
 use super::{pagemap, pair, receive, send};
 use crate::error::{Context, Result};
-use crate::protocol::Written;
+use crate::protocol::{NO_ADDRESS, Written};
 use crate::wire::Attached;
 
 const WRITE: &str = "write the changed RAM";
@@ -59,11 +59,13 @@ impl Twin {
             let (address, with) = receive::<u64>(reader).await.map_err(ended).doing(WRITE)?;
             let twin = with.sender.ok_or("its process is not known").doing(WRITE)?;
             pid.get_or_init(|| twin);
-            let listed = tokio::task::spawn_blocking(move || {
-                pagemap::read(twin.as_raw_pid() as u32, address, pages)
-            });
-            let anonymous = listed.await.doing(WRITE)?.doing("list the changed RAM")?.written;
-            send(writer, &anonymous, Attached::default()).await.map_err(ended).doing(WRITE)?;
+            if address != NO_ADDRESS {
+                let listed = tokio::task::spawn_blocking(move || {
+                    pagemap::read(twin.as_raw_pid() as u32, address, pages)
+                });
+                let private = listed.await.doing(WRITE)?.doing("list the changed RAM")?.written;
+                send(writer, &private, Attached::default()).await.map_err(ended).doing(WRITE)?;
+            }
             let report = receive::<std::result::Result<_, String>>(reader).await;
             *has_reported = report.is_ok();
             report.map_err(ended).doing(WRITE)?.0.doing(WRITE)

@@ -11,14 +11,15 @@ use std::sync::Arc;
 use kvm_ioctls::VmFd;
 use offshoot_store::PrivateDisk;
 use serde::{Deserialize, Serialize};
-use vm_memory::GuestMemoryMmap;
 
 use self::serial::{Serial, SerialState};
+use self::virtio::balloon::Balloon;
 use self::virtio::block::Block;
-use self::virtio::mmio::{Transport, TransportState};
+use self::virtio::mmio::{Doorbell, Transport, TransportState};
 use self::virtio::net::Net;
 use self::virtio::vsock::{Vsock, VsockState};
 use crate::error::{Context, Result};
+use crate::machine::GuestRam;
 use crate::machine::layout::{self, SERIAL_PORT, SLEEP_PORT, SLEEP_TYPE_OFF};
 
 /// In ACPI's sleep control register, the type is in bits 2 to 4, and bit 5 enters it.
@@ -47,11 +48,25 @@ pub enum PortEffect {
     PowerOff,
 }
 
+/// The part of the devices that KVM has to know of. It is made before the irqchip, after which each
+/// would wait for SRCU.
+pub struct Doorbells([Doorbell; 4]);
+
+impl Doorbells {
+    pub fn register(vm: &VmFd) -> Result<Self> {
+        let busy = |slot| Doorbell::registered(vm, slot);
+        let balloon = Doorbell::new(layout::BALLOON)?;
+        Ok(Self([busy(layout::BLOCK)?, busy(layout::VSOCK)?, busy(layout::NET)?, balloon]))
+    }
+}
+
 pub struct Devices {
     serial: Serial,
     pub block: Transport<Block>,
     pub vsock: Transport<Vsock>,
     pub net: Transport<Net>,
+    /// The guest of an earlier release does not know of it.
+    pub balloon: Transport<Balloon>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -66,16 +81,17 @@ pub struct DevicesState {
 impl Devices {
     pub fn new(
         vm: &Arc<VmFd>,
-        ram: &GuestMemoryMmap,
+        ram: &GuestRam,
+        Doorbells([block, vsock, net, balloon]): Doorbells,
         disk: PrivateDisk,
         console: File,
     ) -> Result<Self> {
-        let vsock = Vsock::new().doing("create the vsock device")?;
         Ok(Self {
             serial: Serial::new(IrqLine { vm: Arc::clone(vm), irq: layout::SERIAL_IRQ }, console),
-            block: Transport::new(vm, layout::BLOCK, ram, Block::new(disk))?,
-            vsock: Transport::new(vm, layout::VSOCK, ram, vsock)?,
-            net: Transport::new(vm, layout::NET, ram, Net::default())?,
+            block: Transport::new(vm, block, ram, Block::new(disk))?,
+            vsock: Transport::new(vm, vsock, ram, Vsock::new().doing("create the vsock device")?)?,
+            net: Transport::new(vm, net, ram, Net::default())?,
+            balloon: Transport::new(vm, balloon, ram, Balloon::default())?,
         })
     }
 
@@ -89,12 +105,13 @@ impl Devices {
         })
     }
 
-    pub fn restore(&self, state: DevicesState) -> Result<()> {
+    pub fn restore(&self, state: DevicesState, balloon: Option<TransportState>) -> Result<()> {
         self.serial.restore(state.serial).doing("restore the console")?;
         self.block.restore(state.block)?;
         self.vsock.with(|vsock| vsock.restore(state.vsock.1));
         self.vsock.restore(state.vsock.0)?;
-        self.net.restore(state.net)
+        self.net.restore(state.net)?;
+        balloon.map_or(Ok(()), |state| self.balloon.restore(state))
     }
 
     pub fn read_mmio(&self, address: u64, data: &mut [u8]) {
@@ -105,6 +122,8 @@ impl Devices {
             self.vsock.read(offset, data);
         } else if let Some(offset) = self.net.offset_of(address) {
             self.net.read(offset, data);
+        } else if let Some(offset) = self.balloon.offset_of(address) {
+            self.balloon.read(offset, data);
         }
     }
 
@@ -115,6 +134,8 @@ impl Devices {
             self.vsock.write(offset, data);
         } else if let Some(offset) = self.net.offset_of(address) {
             self.net.write(offset, data);
+        } else if let Some(offset) = self.balloon.offset_of(address) {
+            self.balloon.write(offset, data);
         }
     }
 

@@ -111,7 +111,7 @@ pub fn of_vmm() -> BpfProgram {
         (SYS_fcntl, commands.map(|command| when(&[(1, Eq, command as u32)])).into()),
         (SYS_clone, vec![when(&[(0, MaskedEq(u64::from(!CLONE as u32)), 0)])]),
         // Not the CPU clock of another process.
-        (SYS_timer_create, first_is(&[CLOCK_MONOTONIC])),
+        (SYS_timer_create, first_is(&[CLOCK_MONOTONIC, crate::cpu_timer::OWN_CPU_CLOCK])),
         (SYS_prctl, first_is(&[PR_SET_NAME, PR_SET_NO_NEW_PRIVS])),
         (SYS_seccomp, vec![when(&[(0, Eq, SECCOMP_SET_MODE_FILTER), (1, Eq, 0)])]),
     ];

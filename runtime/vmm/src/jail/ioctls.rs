@@ -24,6 +24,7 @@ pub const KVM: &[Opcode] = &[
     none(IO, 0x60),                                     // CREATE_IRQCHIP
     write::<kvm_ioeventfd>(IO, 0x79),                   // IOEVENTFD
     read_write::<kvm_pre_fault_memory>(IO, 0xD5),       // PRE_FAULT_MEMORY
+    write::<kvm_dirty_log>(IO, 0x42),                   // GET_DIRTY_LOG
     // The state of the irqchip and the clocks.
     read_write::<kvm_irqchip>(IO, 0x62),                // GET_IRQCHIP
     read::<kvm_irqchip>(IO, 0x63),                      // SET_IRQCHIP

@@ -58,7 +58,7 @@ fn dsdt() -> Sdt {
     };
     let ports = aml::IO::new(SERIAL_PORT, SERIAL_PORT, 1, 8);
     device("_SB_.COM1", &aml::EISAName::new("PNP0501"), 0, &ports, SERIAL_IRQ);
-    for (unit, slot) in (0..).zip([layout::BLOCK, layout::VSOCK, layout::NET]) {
+    for (unit, slot) in (0..).zip([layout::BLOCK, layout::VSOCK, layout::NET, layout::BALLOON]) {
         let registers = aml::Memory32Fixed::new(true, slot.address, VIRTIO_SLOT_LEN);
         device(&format!("_SB_.VIO{unit}"), &"LNRO0005", unit, &registers, slot.irq);
     }

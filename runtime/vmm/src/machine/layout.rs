@@ -36,3 +36,9 @@ pub const VIRTIO_SLOT_LEN: u32 = 0x1000;
 pub const BLOCK: VirtioSlot = VirtioSlot { address: 0xD000_0000, irq: 5 };
 pub const VSOCK: VirtioSlot = VirtioSlot { address: 0xD000_1000, irq: 6 };
 pub const NET: VirtioSlot = VirtioSlot { address: 0xD000_2000, irq: 7 };
+pub const BALLOON: VirtioSlot = VirtioSlot { address: 0xD000_3000, irq: 8 };
+
+/// Where an address of RAM lies in the RAM's mapping, which has no hole.
+pub fn offset_in_ram(address: u64) -> u64 {
+    if address < HOLE_END { address } else { address - (HOLE_END - HOLE_START) }
+}

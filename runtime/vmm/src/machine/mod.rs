@@ -1,45 +1,40 @@
-//! A running machine: booting one, restoring one, and saving one.
+//! A running machine, and how it gives memory back to the host.
 
 mod acpi;
+mod assembly;
 mod boot;
+mod capture;
+mod changes;
 pub mod layout;
 mod prefault;
 mod ram;
+mod sharing;
 mod state;
 
-use std::fs::File;
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use kvm_bindings::CpuId;
-use kvm_ioctls::{VcpuFd, VmFd};
-use offshoot_store::PrivateDisk;
+use kvm_ioctls::VmFd;
+use offshoot_store::View;
 use vmm_sys_util::eventfd::EventFd;
 
+pub use self::assembly::{Built, Loaded};
 pub use self::boot::Boot;
-pub use self::ram::Ram;
-use self::state::ChipsState;
+pub use self::capture::Changed;
+use self::changes::Changes;
+pub use self::ram::{GuestRam, Ram};
+use self::sharing::{FirstMapping, Sharing};
 pub use self::state::{MachineState, with_working_set};
-use crate::MAX_VCPUS;
-use crate::cpu::{self, Leaves};
+use crate::cpu::Leaves;
 use crate::devices::Devices;
-use crate::error::{Context, Result, VmmError};
+use crate::error::{Context, Result};
 use crate::host::Host;
-use crate::protocol::Started;
-use crate::vcpu::{CpusState, Vcpus, clock};
-use crate::working_set::{Pages, WorkingSet};
+use crate::pages::Pages;
+use crate::vcpu::Vcpus;
+use crate::working_set::WorkingSet;
 
-/// What every machine is made from.
-pub struct Parts {
-    pub host: &'static Host,
-    /// A new one.
-    pub vm: VmFd,
-    pub ram: Ram,
-    pub disk: PrivateDisk,
-    pub console: File,
-}
-
+/// Only the thread of the devices has it, so no device works during any of its methods.
 pub struct Machine {
     host: &'static Host,
     vm: Arc<VmFd>,
@@ -50,100 +45,13 @@ pub struct Machine {
     cpuids: Vec<Leaves>,
     /// Its BRANCHes inherit this.
     working_set: WorkingSet,
-}
-
-/// A machine whose vCPUs have not run yet.
-struct Assembled {
-    host: &'static Host,
-    vm: Arc<VmFd>,
-    ram: ManuallyDrop<Ram>,
-    devices: Devices,
-    vcpus: Vec<VcpuFd>,
-}
-
-impl Assembled {
-    fn new(Parts { host, vm, ram, disk, console }: Parts, vcpus: usize) -> Result<Self> {
-        if !(1..=MAX_VCPUS.into()).contains(&vcpus) {
-            return Err(VmmError::Incompatible(format!("a guest cannot have {vcpus} vCPUs")));
-        }
-        let ram = ManuallyDrop::new(ram);
-        let vm = Arc::new(vm);
-        // Memory slots go in before the irqchip. After it, each waits milliseconds for SRCU.
-        ram.register(&vm)?;
-        vm.set_tss_address(layout::KVM_TSS).doing("place the TSS")?;
-        let devices = Devices::new(&vm, ram.guest(), disk, console)?;
-        vm.create_irq_chip().doing("create the irqchip")?;
-        let vcpus = (0..vcpus as u64).map(|id| vm.create_vcpu(id).doing("create a vCPU"));
-        Ok(Self { vcpus: vcpus.collect::<Result<_>>()?, host, vm, ram, devices })
-    }
-
-    fn run(self, cpuids: Vec<Leaves>, working_set: WorkingSet) -> Result<(Machine, Started)> {
-        let Self { host, vm, ram, devices, vcpus } = self;
-        let started = Started { ram_address: ram.address(), ..clock::read(&vcpus[0])? };
-        let devices = Arc::new(devices);
-        let vcpus = Vcpus::start(vcpus, &devices)?;
-        Ok((Machine { host, vm, ram, devices, vcpus, cpuids, working_set }, started))
-    }
+    was_booted: bool,
+    changes: Changes,
+    first_mapping: FirstMapping,
+    sharing: Option<Sharing>,
 }
 
 impl Machine {
-    pub fn boot(parts: Parts, boot: Boot) -> Result<(Self, Started)> {
-        let machine = Assembled::new(parts, boot.vcpus.into())?;
-        let shown = cpu::for_guest(&machine.host.cpu, boot.baseline)?;
-        let mut cpuids = Vec::new();
-        for (id, vcpu) in (0..).zip(&machine.vcpus) {
-            let leaves = cpu::of_vcpu(&shown, id);
-            let cpuid = CpuId::from_entries(&leaves).doing("describe the CPU")?;
-            vcpu.set_cpuid2(&cpuid).doing("set CPUID")?;
-            cpuids.push(leaves);
-            crate::vcpu::msr::set_up_for_boot(vcpu)?;
-        }
-        boot.load(&machine.ram, &machine.vcpus[0])?;
-        machine.run(cpuids, WorkingSet::default())
-    }
-
-    /// It will be seen exactly which of the `watched` pages the guest touches.
-    pub fn restore(parts: Parts, saved: &[u8], watched: &Pages) -> Result<(Self, Started)> {
-        let state = MachineState::decode(saved)?;
-        let working_set = state.working_set.bounded(parts.ram.pages());
-        prefault::copy(&parts.ram, &working_set.written);
-        prefault::isolate(&parts.ram, watched);
-        let machine = Assembled::new(parts, state.cpus.count())?;
-        state.cpus.restore(machine.host, &machine.vm, &machine.vcpus)?;
-        state.chips.restore(&machine.vm)?;
-        if machine.host.prefaults {
-            prefault::map(&machine.ram, &machine.vcpus[0], &working_set.touched);
-        } else {
-            prefault::read(&machine.ram, &working_set.touched);
-        }
-        // Last, because a device may raise an interrupt.
-        let was_linked = state.devices.was_linked;
-        machine.devices.restore(state.devices)?;
-        let (machine, started) = machine.run(state.cpus.cpuids(), working_set)?;
-        Ok((machine, Started { was_linked, ..started }))
-    }
-
-    /// Pauses the guest, saves it, calls `in_pause` and resumes. Gives the state and the pause.
-    ///
-    /// The call gets the pages that may have been [trimmed](Self::trim).
-    pub fn capture(
-        &self,
-        in_pause: impl FnOnce(&Ram, &Pages) -> Result<()>,
-    ) -> Result<(Vec<u8>, Duration)> {
-        let asked = Instant::now();
-        let paused = self.vcpus.pause()?;
-        let state = MachineState {
-            cpus: CpusState::save(self.host, paused.vcpus(), &self.cpuids)?,
-            chips: ChipsState::save(&self.vm)?,
-            devices: self.devices.save()?,
-            working_set: self.working_set.clone(),
-        };
-        in_pause(&self.ram, &self.working_set.written)?;
-        let pause = asked.elapsed();
-        drop(paused);
-        Ok((state.encode()?, pause))
-    }
-
     /// Stops the vCPUs until further notice, or lets them run again.
     pub fn set_held(&self, held: bool) -> Result<()> {
         self.vcpus.set_held(held)
@@ -155,11 +63,43 @@ impl Machine {
     }
 
     /// Shares those of the working set's pages again that are as they were at the start. About half are:
-    /// they hold locks, counts and page tables. Only the thread of the devices may call this.
-    pub fn trim(&self) -> Result<()> {
+    /// they hold locks, counts and page tables.
+    pub fn trim(&mut self) -> Result<()> {
         let _paused = self.vcpus.pause()?;
         // SAFETY: no vCPU runs, and no device.
-        unsafe { self.ram.share_unchanged(&self.working_set.written) }.doing("trim the RAM")
+        let shared = unsafe { self.ram.share_unchanged(&self.working_set.written) };
+        self.changes.note_shared(&shared.doing("trim the RAM")?);
+        Ok(())
+    }
+
+    /// Plans to map `layers`, which hold the RAM as of the last capture, over the pages that have not
+    /// changed since. The next capture calls that off.
+    pub fn start_sharing(&mut self, layers: View, usable: &[bool]) {
+        self.sharing = Sharing::plan(&self.ram, &self.first_mapping, layers, usable).ok();
+    }
+
+    /// Takes one step of that. Returns whether there may be more. An error only ends the sharing.
+    pub fn share(&mut self) -> bool {
+        let Some(mut sharing) = self.sharing.take() else { return false };
+        let Ok(paused) = self.vcpus.pause() else { return false };
+        let _ = self.changes.read_log(&self.ram, &self.vm);
+        let Some(changed) = &self.changes.since_capture else { return false };
+        let mut shared = Pages::new();
+        // SAFETY: no vCPU runs, and no device.
+        let goes_on = unsafe { sharing.step(&mut self.ram, changed, &mut shared) }.unwrap_or(false);
+        drop(paused);
+        self.changes.note_shared(&shared);
+        self.ram.close_unused_files();
+        self.sharing = goes_on.then_some(sharing);
+        goes_on
+    }
+
+    /// Gives the host the pages that the guest reports as free.
+    pub fn serve_balloon(&mut self) {
+        // The guest may write to a page again as soon as its report is answered.
+        let _ = self.changes.read_log(&self.ram, &self.vm);
+        self.devices.balloon.work();
+        self.changes.note_freed(&self.devices.balloon.with(|balloon| balloon.take_freed()));
     }
 
     pub fn devices(&self) -> &Devices {

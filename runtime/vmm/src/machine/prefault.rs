@@ -12,7 +12,8 @@ use vmm_sys_util::ioctl::ioctl_with_mut_ref;
 use vmm_sys_util::ioctl_iowr_nr;
 
 use super::Ram;
-use crate::working_set::{MOST_TOUCHED, Pages, push};
+use crate::pages::{Pages, push};
+use crate::working_set::MOST_TOUCHED;
 
 /// So many pages are mapped in less time than it takes to pass over them.
 const CHEAPER_THAN_A_CALL: u64 = 2;

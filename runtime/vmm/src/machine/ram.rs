@@ -1,55 +1,54 @@
 //! A guest's RAM: one private, copy-on-write mapping of a view.
 
 use std::ffi::c_void;
+use std::fs::File;
 use std::io;
 use std::ops::Range;
+use std::sync::Arc;
 
-use kvm_bindings::kvm_userspace_memory_region;
+use kvm_bindings::{KVM_MEM_LOG_DIRTY_PAGES, kvm_userspace_memory_region};
 use kvm_ioctls::VmFd;
-use offshoot_store::{PAGE, Place, View, unchanged};
+use offshoot_store::{Extent, PAGE, Place, View, unchanged};
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, mmap_anonymous, munmap};
-use vm_memory::{GuestAddress, GuestMemoryMmap, GuestRegionMmap, MmapRegion};
+use vm_memory::bitmap::AtomicBitmap;
+use vm_memory::{
+    GuestAddress, GuestMemoryBackend, GuestMemoryMmap, GuestRegionMmap, MmapRegion, VolatileSlice,
+};
 
 use super::layout::{HOLE_END, HOLE_START};
 use crate::error::{Context, Result};
-use crate::working_set::Pages;
+use crate::pages::{Pages, push_bits};
 
 const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 const PRIVATE: MapFlags = MapFlags::PRIVATE.union(MapFlags::NORESERVE);
+const FIXED: MapFlags = PRIVATE.union(MapFlags::FIXED);
+const HUGE_PAGE: usize = 2 << 20;
+
+/// The RAM as devices see it. It notes the pages that they write, which KVM cannot see.
+pub type GuestRam = GuestMemoryMmap<AtomicBitmap>;
 
 /// It must outlive every thread that runs the guest or uses a clone of [`Ram::guest`].
 pub struct Ram {
-    base: *mut c_void,
+    /// One huge page longer than the RAM, which starts at a multiple of that size.
+    reserved: *mut c_void,
     len: u64,
-    guest: GuestMemoryMmap,
-    /// What it started as.
+    guest: GuestRam,
+    /// What a page reads as while it has no private copy.
     view: View,
 }
 
 impl Ram {
-    pub fn map(view: View) -> Result<Self> {
-        let len = view.map.pages() * PAGE;
+    /// Returns a RAM of zeros.
+    pub fn new(pages: u64) -> Result<Self> {
+        let len = pages * PAGE;
         // SAFETY: a new mapping, at an address of the kernel's choice.
-        let base =
-            unsafe { mmap_anonymous(std::ptr::null_mut(), len as usize, READ_WRITE, PRIVATE) }
-                .doing("reserve the guest's RAM")?;
-        let mut ram = Self { base, len, guest: GuestMemoryMmap::new(), view };
-        let view = &ram.view;
-        // Huge pages speed a boot up. In a child, one would turn a written byte into 2 MiB of its
-        // own. The call fails only on a kernel that has none.
-        let advice =
-            if view.files.is_empty() { Advice::LinuxHugepage } else { Advice::LinuxNoHugepage };
-        // SAFETY: the advice changes no contents.
-        let _ = unsafe { madvise(base, len as usize, advice) };
-
-        for run in view.map.runs() {
-            let Some(Place { file, at }) = run.place else { continue };
-            let (len, flags) = ((run.count * PAGE) as usize, PRIVATE | MapFlags::FIXED);
-            let address = ram.at(run.first * PAGE).cast();
-            // SAFETY: the run lies inside the mapping above, to which nothing refers yet.
-            unsafe { mmap(address, len, READ_WRITE, flags, &view.files[file], at * PAGE) }
-                .doing("map a layer")?;
-        }
+        let reserved = unsafe {
+            mmap_anonymous(std::ptr::null_mut(), len as usize + HUGE_PAGE, READ_WRITE, PRIVATE)
+        };
+        let reserved = reserved.doing("reserve the guest's RAM")?;
+        let mut ram = Self { reserved, len, guest: GuestRam::new(), view: View::zeros(pages) };
+        // In a child, a huge page would turn a written byte into 2 MiB of its own.
+        let _ = ram.advise(&(0..pages), Advice::LinuxNoHugepage);
 
         let regions = ram.regions().map(|(address, offset, len)| {
             let (prot, flags) = (READ_WRITE.bits() as i32, PRIVATE.bits() as i32);
@@ -60,8 +59,31 @@ impl Ram {
             region.ok_or("it is too large").doing("describe RAM")
         });
         let regions = regions.collect::<Result<_>>()?;
-        ram.guest = GuestMemoryMmap::from_regions(regions).doing("describe RAM")?;
+        ram.guest = GuestRam::from_regions(regions).doing("describe RAM")?;
         Ok(ram)
+    }
+
+    /// Gives a new RAM its contents.
+    pub fn load(&mut self, view: View) -> Result<()> {
+        if view.map.pages() != self.pages() {
+            return Err("it has another size than the RAM").doing("map a layer");
+        }
+        for run in view.map.runs() {
+            let Some(Place { file, at }) = run.place else { continue };
+            // SAFETY: nothing uses the RAM yet.
+            unsafe { self.map(&(run.first..run.end()), Some((&view.files[file], at))) }
+                .doing("map a layer")?;
+        }
+        self.view = view;
+        Ok(())
+    }
+
+    /// Asks for huge pages wherever no layer is mapped. This fails only on a kernel that has none.
+    pub fn use_huge_pages(&self) {
+        let zeros = self.view.map.runs().iter().filter(|run| run.place.is_none());
+        for run in zeros.filter(|run| run.count * PAGE >= HUGE_PAGE as u64) {
+            let _ = self.advise(&(run.first..run.end()), Advice::LinuxHugepage);
+        }
     }
 
     pub fn pages(&self) -> u64 {
@@ -69,21 +91,37 @@ impl Ram {
     }
 
     pub fn address(&self) -> u64 {
-        self.base as u64
+        self.at(0) as u64
+    }
+
+    pub fn view(&self) -> &View {
+        &self.view
+    }
+
+    fn span(&self, pages: &Range<u64>) -> rustix::io::Result<(*mut c_void, usize)> {
+        if pages.start > pages.end || pages.end > self.pages() {
+            return Err(rustix::io::Errno::RANGE);
+        }
+        Ok((self.at(pages.start * PAGE).cast(), ((pages.end - pages.start) * PAGE) as usize))
     }
 
     /// Only for advice that changes no contents.
     pub(super) fn advise(&self, pages: &Range<u64>, advice: Advice) -> rustix::io::Result<()> {
-        if pages.start > pages.end || pages.end > self.pages() {
-            return Err(rustix::io::Errno::RANGE);
-        }
-        let len = ((pages.end - pages.start) * PAGE) as usize;
+        let (address, len) = self.span(pages)?;
         // SAFETY: the range lies inside the mapping, and keeps its contents.
-        unsafe { madvise(self.at(pages.start * PAGE).cast(), len, advice) }
+        unsafe { madvise(address, len, advice) }
+    }
+
+    /// Says whether a process that is forked from this one gets the RAM. If it does, `fork()` copies
+    /// the RAM's page tables, and KVM drops its own.
+    pub fn set_inherited(&self, inherited: bool) -> Result<()> {
+        let advice = if inherited { Advice::LinuxDoFork } else { Advice::LinuxDontFork };
+        self.advise(&(0..self.pages()), advice).doing("prepare the RAM for the twin")
     }
 
     fn at(&self, offset: u64) -> *mut u8 {
-        self.base.cast::<u8>().wrapping_add(offset as usize)
+        let base = self.reserved.map_addr(|address| address.next_multiple_of(HUGE_PAGE));
+        base.cast::<u8>().wrapping_add(offset as usize)
     }
 
     /// The guest address, offset in the mapping and length of the RAM on each side of the hole.
@@ -93,35 +131,114 @@ impl Ram {
     }
 
     pub fn register(&self, vm: &VmFd) -> Result<()> {
+        self.set_slots(vm, 0).doing("give the guest its RAM")
+    }
+
+    /// Has KVM note the pages that the guest writes from now on.
+    pub fn log_writes(&self, vm: &VmFd) -> Result<()> {
+        self.set_slots(vm, KVM_MEM_LOG_DIRTY_PAGES).doing("log the guest's writes")
+    }
+
+    fn set_slots(&self, vm: &VmFd, flags: u32) -> io::Result<()> {
         for (slot, (guest_phys_addr, offset, memory_size)) in (0..).zip(self.regions()) {
             let userspace_addr = self.at(offset) as u64;
             let region = kvm_userspace_memory_region {
                 slot,
-                flags: 0,
+                flags,
                 guest_phys_addr,
                 memory_size,
                 userspace_addr,
             };
             // SAFETY: the range is mapped for as long as the guest runs, and slots do not overlap.
-            unsafe { vm.set_user_memory_region(region) }.doing("give the guest its RAM")?;
+            unsafe { vm.set_user_memory_region(region) }?;
         }
         Ok(())
     }
 
-    pub fn guest(&self) -> &GuestMemoryMmap {
+    /// Returns the pages that the guest or a device has written since the last call. A write by a vCPU
+    /// that is running may show only in the next.
+    pub fn take_written(&self, vm: &VmFd) -> Result<Pages> {
+        let mut written = Pages::new();
+        for ((slot, (_, offset, len)), region) in (0..).zip(self.regions()).zip(self.guest.iter()) {
+            let by_guest = vm.get_dirty_log(slot, len as usize).doing("read the log of writes")?;
+            let by_devices = MmapRegion::bitmap(region).get_and_reset();
+            let words = by_guest.into_iter().zip(by_devices).map(|(one, other)| one | other);
+            push_bits(&mut written, offset / PAGE, words);
+        }
+        Ok(written)
+    }
+
+    pub fn guest(&self) -> &GuestRam {
         &self.guest
     }
 
-    /// Frees the private copies among `pages` that are the same as the view's pages.
+    /// The guest may write to these pages while they are read.
+    pub fn slice(&self, pages: &Range<u64>) -> io::Result<VolatileSlice<'_>> {
+        let (address, len) = self.span(pages)?;
+        // SAFETY: the range is mapped for as long as `self` lives, and is accessed only as volatile.
+        Ok(unsafe { VolatileSlice::new(address.cast(), len) })
+    }
+
+    /// Frees the private copies among `pages` that are the same as the view's pages. Returns those pages.
     ///
     /// # Safety
     ///
     /// Nothing may write to the RAM during the call.
-    pub unsafe fn share_unchanged(&self, pages: &Pages) -> io::Result<()> {
+    pub unsafe fn share_unchanged(&self, pages: &Pages) -> io::Result<Pages> {
         // SAFETY: the caller keeps it still.
         let same = unchanged(unsafe { self.as_bytes() }, pages, &self.view)?;
         // These pages are read from the view from now on, which changes no contents.
-        Ok(same.iter().try_for_each(|pages| self.advise(pages, Advice::LinuxDontNeed))?)
+        for pages in &same {
+            let _ = self.advise(pages, Advice::LinuxDontNeed);
+        }
+        Ok(same)
+    }
+
+    /// Drops the private copies of `pages`, and reads them from a file from now on, or else as zeros.
+    /// The source is the file, and the page of it at which they start.
+    ///
+    /// # Safety
+    ///
+    /// Nothing may use the RAM during the call.
+    pub unsafe fn replace(
+        &mut self,
+        pages: &Range<u64>,
+        source: Option<(&Arc<File>, u64)>,
+    ) -> io::Result<()> {
+        // SAFETY: the caller keeps it still.
+        unsafe { self.map(pages, source) }?;
+        let at = source.map(|(_, at)| at);
+        let extent = Extent { first: pages.start, count: pages.end - pages.start, at };
+        let files = &mut self.view.files;
+        let file = source.map_or(0, |(file, _)| {
+            files.iter().position(|known| Arc::ptr_eq(known, file)).unwrap_or_else(|| {
+                files.push(Arc::clone(file));
+                files.len() - 1
+            })
+        });
+        self.view.map = self.view.map.overlay(file, &[extent]);
+        Ok(())
+    }
+
+    /// Lets go of the files that are no longer mapped.
+    pub fn close_unused_files(&mut self) {
+        self.view = self.view.without_unused_files();
+    }
+
+    /// # Safety
+    ///
+    /// Nothing may use the RAM during the call.
+    unsafe fn map(&self, pages: &Range<u64>, source: Option<(&Arc<File>, u64)>) -> io::Result<()> {
+        let (address, len) = self.span(pages)?;
+        if let Some((file, at)) = source {
+            // SAFETY: the range lies inside the mapping, to which nothing refers at the moment.
+            unsafe { mmap(address, len, READ_WRITE, FIXED, file, at * PAGE) }?;
+        } else {
+            // SAFETY: as above.
+            unsafe { mmap_anonymous(address, len, READ_WRITE, FIXED) }?;
+            let _ = self.advise(pages, Advice::LinuxNoHugepage);
+        }
+        Ok(())
     }
 
     /// # Safety
@@ -129,13 +246,13 @@ impl Ram {
     /// Nothing may write to the RAM while the slice lives.
     pub unsafe fn as_bytes(&self) -> &[u8] {
         // SAFETY: the range is mapped, and the caller keeps it still.
-        unsafe { std::slice::from_raw_parts(self.base.cast(), self.len as usize) }
+        unsafe { std::slice::from_raw_parts(self.at(0), self.len as usize) }
     }
 }
 
 impl Drop for Ram {
     fn drop(&mut self) {
         // SAFETY: this value owns the mapping, and outlives its users.
-        let _ = unsafe { munmap(self.base, self.len as usize) };
+        let _ = unsafe { munmap(self.reserved, self.len as usize + HUGE_PAGE) };
     }
 }

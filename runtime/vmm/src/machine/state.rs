@@ -10,12 +10,13 @@ use kvm_ioctls::VmFd;
 use serde::{Deserialize, Serialize};
 
 use crate::devices::DevicesState;
+use crate::devices::virtio::mmio::TransportState;
 use crate::error::{Context, Result, VmmError};
 use crate::vcpu::CpusState;
 use crate::working_set::WorkingSet;
 
-/// Version 1 ends before the working set.
-const VERSION: u8 = 2;
+/// Version 1 ends before the working set, and version 2 before the balloon.
+const VERSION: u8 = 3;
 
 #[derive(Serialize, Deserialize)]
 pub struct MachineState {
@@ -23,6 +24,7 @@ pub struct MachineState {
     pub chips: ChipsState,
     pub devices: DevicesState,
     pub working_set: WorkingSet,
+    pub balloon: Option<TransportState>,
 }
 
 /// A saved machine, with this working set for its children and theirs.
@@ -40,10 +42,15 @@ impl MachineState {
             Some((&VERSION, body)) => {
                 postcard::from_bytes(body).doing("decode the machine's state")
             }
+            Some((2, body)) => {
+                let (cpus, chips, devices, working_set) =
+                    postcard::from_bytes(body).doing("decode the machine's state")?;
+                Ok(Self { cpus, chips, devices, working_set, balloon: None })
+            }
             Some((1, body)) => {
                 let (cpus, chips, devices) =
                     postcard::from_bytes(body).doing("decode the machine's state")?;
-                Ok(Self { cpus, chips, devices, working_set: WorkingSet::default() })
+                Ok(Self { cpus, chips, devices, working_set: WorkingSet::default(), balloon: None })
             }
             Some((version, _)) => Err(VmmError::Incompatible(format!(
                 "the machine's state has version {version}, and this release reads {VERSION}"
@@ -88,15 +95,19 @@ mod tests {
     #[test]
     fn a_state_of_version_1_is_read_in_full() {
         let again = MachineState::decode(VERSION_1).unwrap().encode().unwrap();
-        assert!(again == [&[VERSION], &VERSION_1[1..], &[0, 0]].concat());
+        assert!(again == [&[VERSION], &VERSION_1[1..], &[0, 0, 0]].concat());
     }
 
     #[test]
-    fn a_working_set_follows_the_rest_of_a_state() {
+    fn a_state_of_version_2_is_read_in_full_with_its_working_set() {
         let set = WorkingSet { touched: vec![1..3, 7..8], written: vec![2..3, 7..8] };
-        let saved = with_working_set(VERSION_1, set.clone()).unwrap();
-        assert!(saved == [&[2], &VERSION_1[1..], &[2, 1, 3, 7, 8, 2, 2, 3, 7, 8]].concat());
-        assert_eq!(MachineState::decode(&saved).unwrap().working_set, set);
+        let version_2 = [&[2], &VERSION_1[1..], &[2, 1, 3, 7, 8, 2, 2, 3, 7, 8]].concat();
+
+        let state = MachineState::decode(&version_2).unwrap();
+
+        assert_eq!(state.working_set, set);
+        assert!(state.encode().unwrap() == [&[VERSION], &version_2[1..], &[0]].concat());
+        assert!(with_working_set(VERSION_1, set).unwrap() == state.encode().unwrap());
     }
 
     #[test]

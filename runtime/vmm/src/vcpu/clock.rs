@@ -38,7 +38,7 @@ impl TscState {
         Ok(Self { ticks: tsc, khz: tsc_khz })
     }
 
-    pub fn set_rate(&self, host: &Host, vcpus: &[VcpuFd]) -> Result<()> {
+    pub fn set_rate(&self, host: &Host, vcpus: &[&VcpuFd]) -> Result<()> {
         let khz = vcpus[0].get_tsc_khz().doing("read the TSC's rate")?;
         if khz != self.khz && host.scales_tsc {
             vcpus.iter().try_for_each(|v| v.set_tsc_khz(self.khz)).doing("set the TSC's rate")?;
@@ -53,15 +53,15 @@ impl TscState {
         Ok(())
     }
 
-    pub fn restore(&self, host: &Host, vcpus: &[VcpuFd]) -> Result<()> {
+    pub fn restore(&self, host: &Host, vcpus: &[&VcpuFd]) -> Result<()> {
         self.set_rate(host, vcpus)?;
         // Before Linux 6.7, KVM takes a write within a second of the counter as a wish to keep it,
         // and a young guest's would start again from zero. So the counter is first moved far away.
         let far = self.ticks.wrapping_add(FAR_MS * u64::from(self.khz));
-        msr::write(&vcpus[0], &[(TSC, far), (TSC, self.ticks)])?;
+        msr::write(vcpus[0], &[(TSC, far), (TSC, self.ticks)])?;
         let mut offset = 0;
         let has_offsets =
-            vcpus.len() > 1 && tsc_offset(&vcpus[0], KVM_GET_DEVICE_ATTR(), &mut offset);
+            vcpus.len() > 1 && tsc_offset(vcpus[0], KVM_GET_DEVICE_ATTR(), &mut offset);
         for vcpu in &vcpus[1..] {
             // Before Linux 5.16 there are no offsets. KVM then lines up writes that come within a
             // second of each other, which a starved host can miss.

@@ -8,8 +8,11 @@ use std::ffi::{c_int, c_void};
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI32, Ordering};
+use std::time::Duration;
 
 use vmm_sys_util::signal::{SIGRTMIN, register_signal_handler};
+
+use crate::timer::SignalTimer;
 
 pub fn install_kick_handler() -> io::Result<()> {
     extern "C" fn ignore(_: c_int, _: *mut libc::siginfo_t, _: *mut c_void) {}
@@ -20,7 +23,7 @@ pub fn install_kick_handler() -> io::Result<()> {
 pub struct Kicker {
     /// Zero until the thread has started.
     thread: Arc<AtomicI32>,
-    timer: OnceCell<libc::timer_t>,
+    timer: OnceCell<SignalTimer>,
 }
 
 impl Kicker {
@@ -34,26 +37,8 @@ impl Kicker {
         let thread @ 1.. = self.thread.load(Ordering::SeqCst) else { return Ok(()) };
         let timer = match self.timer.get() {
             Some(timer) => *timer,
-            None => create_timer(thread).map(|timer| *self.timer.get_or_init(|| timer))?,
+            None => SignalTimer::new(libc::CLOCK_MONOTONIC, SIGRTMIN(), thread)?,
         };
-        let nanos = |tv_nsec| libc::timespec { tv_sec: 0, tv_nsec };
-        let at_once = libc::itimerspec { it_interval: nanos(0), it_value: nanos(1) };
-        // SAFETY: the timer is never deleted, and the old setting is not asked for.
-        check(unsafe { libc::timer_settime(timer, 0, &at_once, std::ptr::null_mut()) })
+        self.timer.get_or_init(|| timer).set(Duration::from_nanos(1), Duration::ZERO)
     }
-}
-
-fn create_timer(thread: i32) -> io::Result<libc::timer_t> {
-    // SAFETY: all zeros make a valid `sigevent`.
-    let mut event: libc::sigevent = unsafe { std::mem::zeroed() };
-    (event.sigev_notify, event.sigev_signo) = (libc::SIGEV_THREAD_ID, SIGRTMIN());
-    event.sigev_notify_thread_id = thread;
-    let mut timer = std::ptr::null_mut();
-    // SAFETY: both values outlive the call.
-    check(unsafe { libc::timer_create(libc::CLOCK_MONOTONIC, &mut event, &mut timer) })?;
-    Ok(timer)
-}
-
-fn check(result: c_int) -> io::Result<()> {
-    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
 }

@@ -28,6 +28,8 @@ const MOST_TRIES_IN_A_ROW: u32 = 100;
 struct Shared {
     /// A vCPU's thread holds its lock while it runs, and lets go only with no I/O exit pending.
     vcpus: Vec<Mutex<VcpuFd>>,
+    /// Set before any vCPU first enters the guest.
+    devices: OnceLock<Arc<Devices>>,
     paused: Mutex<bool>,
     resumed: Condvar,
     rest_until: Mutex<Instant>,
@@ -56,31 +58,53 @@ pub struct Vcpus {
 }
 
 impl Vcpus {
-    pub fn start(mut vcpus: Vec<VcpuFd>, devices: &Arc<Devices>) -> Result<Self> {
+    /// Starts the threads. Each calls `KVM_RUN` without entering the guest, which has KVM do its work
+    /// for a first run, and then waits for [`Self::first_run`].
+    pub fn start_held(mut vcpus: Vec<VcpuFd>) -> Result<Self> {
+        vcpus.iter_mut().for_each(|vcpu| vcpu.set_kvm_immediate_exit(1));
         let flags: Vec<_> =
             vcpus.iter_mut().map(|v| &raw mut v.get_kvm_run().immediate_exit).collect();
         let shared = Arc::new(Shared {
             vcpus: vcpus.into_iter().map(Mutex::new).collect(),
-            paused: Mutex::new(false),
+            devices: OnceLock::new(),
+            paused: Mutex::new(true),
             resumed: Condvar::new(),
             rest_until: Mutex::new(Instant::now()),
             stop_reason: OnceLock::new(),
             stop_event: EventFd::new(EFD_NONBLOCK).doing("create an eventfd")?,
         });
         let start = |(index, immediate_exit)| {
-            let (shared, devices) = (Arc::clone(&shared), Arc::clone(devices));
+            let shared = Arc::clone(&shared);
             let thread = thread::Builder::new().name(format!("vcpu{index}")).stack_size(STACK_SIZE);
             let kicker = Kicker::default();
             let introduce = kicker.introduction();
             let run = move || {
                 introduce();
-                shared.run(index, &devices)
+                shared.run(index)
             };
             thread.spawn(run).doing("start a vCPU's thread")?;
             Ok(Thread { kicker, immediate_exit })
         };
         let threads = flags.into_iter().enumerate().map(start).collect::<Result<_>>()?;
-        Ok(Self { shared, threads, held: Cell::new(false) })
+        Ok(Self { shared, threads, held: Cell::new(true) })
+    }
+
+    /// Lets the vCPUs into the guest, unless `prepare` fails.
+    pub fn first_run<T>(
+        &self,
+        devices: Arc<Devices>,
+        prepare: impl FnOnce(&[&VcpuFd]) -> Result<T>,
+    ) -> Result<T> {
+        self.shared.devices.get_or_init(|| devices);
+        let locks = self.shared.vcpus.iter().map(|vcpu| vcpu.lock().unwrap()).collect();
+        let paused = Paused { owner: self, locks };
+        let prepared = prepare(&paused.vcpus())?;
+        self.held.set(false);
+        Ok(prepared)
+    }
+
+    pub fn is_held(&self) -> bool {
+        self.held.get()
     }
 
     /// Returns when every vCPU is out of the guest. They stay out until the guard is dropped.
@@ -149,10 +173,10 @@ impl Drop for Paused<'_> {
 }
 
 impl Shared {
-    fn run(&self, index: usize, devices: &Devices) {
+    fn run(&self, index: usize) {
         loop {
             let mut vcpu = self.vcpus[index].lock().unwrap();
-            if let Err(reason) = run_until_kicked(&mut vcpu, devices) {
+            if let Err(reason) = run_until_kicked(&mut vcpu, &self.devices) {
                 let _ = self.stop_reason.set(reason);
                 let _ = self.stop_event.write(1);
                 return;
@@ -166,16 +190,19 @@ impl Shared {
 }
 
 /// KVM completes the last I/O exit before it reports an interruption, so the state is whole then.
-fn run_until_kicked(vcpu: &mut VcpuFd, devices: &Devices) -> std::result::Result<(), String> {
+fn run_until_kicked(
+    vcpu: &mut VcpuFd,
+    devices: &OnceLock<Arc<Devices>>,
+) -> std::result::Result<(), String> {
     let mut tries = 0;
     loop {
         let exit = vcpu.run();
         tries = if exit.is_ok() { 0 } else { tries + 1 };
         match exit {
-            Ok(VcpuExit::MmioRead(address, data)) => devices.read_mmio(address, data),
-            Ok(VcpuExit::MmioWrite(address, data)) => devices.write_mmio(address, data),
-            Ok(VcpuExit::IoIn(port, data)) => devices.read_port(port, data),
-            Ok(VcpuExit::IoOut(port, data)) => match devices.write_port(port, data) {
+            Ok(VcpuExit::MmioRead(address, data)) => devices.wait().read_mmio(address, data),
+            Ok(VcpuExit::MmioWrite(address, data)) => devices.wait().write_mmio(address, data),
+            Ok(VcpuExit::IoIn(port, data)) => devices.wait().read_port(port, data),
+            Ok(VcpuExit::IoOut(port, data)) => match devices.wait().write_port(port, data) {
                 PortEffect::PowerOff => return Err("the guest powered off".into()),
                 PortEffect::None => {}
             },

@@ -48,19 +48,28 @@ impl CpusState {
         vm.create_irq_chip().doing("create the irqchip")?;
         let vcpu = vm.create_vcpu(0).doing("create a vCPU")?;
         first.restore_registers(host, &vcpu)?;
+        vcpu.set_lapic(&first.lapic).doing("restore the LAPIC")?;
         let mut msrs = host.cpu.msrs_to_restore(&first.cpuid, &first.msrs);
         msrs.retain(|(index, _)| !cpu::holds_guest_address(*index));
         msr::write(&vcpu, &msrs)?;
-        self.tsc.set_rate(host, &[vcpu])?;
+        self.tsc.set_rate(host, &[&vcpu])?;
         Ok(cpu::lost_mitigations(&first.cpuid, &first.msrs, &host.cpu))
+    }
+
+    /// Restores all that stays as it is while a vCPU waits. [`Self::restore_time`] does the rest.
+    pub fn restore_registers(&self, host: &Host, vcpus: &[VcpuFd]) -> Result<()> {
+        for (state, vcpu) in self.vcpus.iter().zip(vcpus) {
+            cpu::check(&state.cpuid, &state.msrs, &host.cpu)?;
+            state.restore_registers(host, vcpu)?;
+        }
+        Ok(())
     }
 
     /// The LAPIC comes first, then the TSC, then the MSRs with the timer's deadline. In any other
     /// order KVM drops the deadline or measures it against the wrong counter.
-    pub fn restore(&self, host: &Host, vm: &VmFd, vcpus: &[VcpuFd]) -> Result<()> {
+    pub fn restore_time(&self, host: &Host, vm: &VmFd, vcpus: &[&VcpuFd]) -> Result<()> {
         for (state, vcpu) in self.vcpus.iter().zip(vcpus) {
-            cpu::check(&state.cpuid, &state.msrs, &host.cpu)?;
-            state.restore_registers(host, vcpu)?;
+            vcpu.set_lapic(&state.lapic).doing("restore the LAPIC")?;
         }
         self.tsc.restore(host, vcpus)?;
         for (state, vcpu) in self.vcpus.iter().zip(vcpus) {
@@ -133,8 +142,7 @@ impl VcpuState {
         vcpu.set_mp_state(self.mp_state).doing("restore the run state")?;
         restore_xsave(host, vcpu, &self.xsave)?;
         vcpu.set_xcrs(&self.xcrs).doing("restore XCRs")?;
-        vcpu.set_debug_regs(&self.debug_regs).doing("restore debug registers")?;
-        vcpu.set_lapic(&self.lapic).doing("restore the LAPIC")
+        vcpu.set_debug_regs(&self.debug_regs).doing("restore debug registers")
     }
 }
 
@@ -203,7 +211,8 @@ mod tests {
 
         let saved = CpusState::save(&host, source.iter().collect(), &cpuids).unwrap();
         let (vm, child) = machine(&host);
-        saved.restore(&host, &vm, &child).unwrap();
+        saved.restore_registers(&host, &child).unwrap();
+        saved.restore_time(&host, &vm, &child.each_ref()).unwrap();
 
         assert!(would_wake_from_a_halt(&source[1]), "the source");
         assert!(would_wake_from_a_halt(&child[1]), "the child");

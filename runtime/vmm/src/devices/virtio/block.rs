@@ -5,10 +5,10 @@
 use std::io::{self, ErrorKind, Read, Write};
 
 use offshoot_store::{PAGE, PrivateDisk};
-use virtio_queue::{Queue, QueueOwnedT, Reader, Writer};
-use vm_memory::GuestMemoryMmap;
+use virtio_queue::{Queue, QueueOwnedT};
 
-use super::{Chain, Device, Progress, complete, pop};
+use super::{Chain, Device, Progress, Reader, Writer, complete, pop};
+use crate::machine::GuestRam;
 
 const SECTOR: u64 = 512;
 const F_SIZE_MAX: u64 = 1 << 1;
@@ -51,7 +51,7 @@ impl Block {
     }
 
     /// Gives how many bytes were written to the guest, or `None` if the host's disk is full.
-    fn serve(&mut self, chain: Chain<'_>, ram: &GuestMemoryMmap) -> Option<usize> {
+    fn serve(&mut self, chain: Chain<'_>, ram: &GuestRam) -> Option<usize> {
         let (Ok(mut input), Ok(mut output)) = (chain.clone().reader(ram), chain.writer(ram)) else {
             return Some(0);
         };
@@ -146,7 +146,7 @@ impl Device for Block {
             .collect()
     }
 
-    fn work(&mut self, queues: &mut [Queue], ram: &GuestMemoryMmap) -> Progress {
+    fn work(&mut self, queues: &mut [Queue], ram: &GuestRam) -> Progress {
         let queue = &mut queues[0];
         for _ in 0..REQUESTS_PER_TURN {
             let Some(chain) = pop(queue, ram) else { return Progress::Idle };

@@ -6,12 +6,12 @@ use std::sync::{Arc, Mutex};
 use kvm_ioctls::{IoEventAddress, NoDatamatch, VmFd};
 use serde::{Deserialize, Serialize};
 use virtio_queue::{Queue, QueueState, QueueT};
-use vm_memory::GuestMemoryMmap;
 use vmm_sys_util::eventfd::{EFD_NONBLOCK, EventFd};
 
 use super::{Device, Progress};
 use crate::devices::IrqLine;
 use crate::error::{Context, Result};
+use crate::machine::GuestRam;
 use crate::machine::layout::{VIRTIO_SLOT_LEN, VirtioSlot};
 
 const MAGIC: u64 = 0x00;
@@ -40,11 +40,31 @@ const F_VERSION_1: u64 = 1 << 32;
 const STATUS_DRIVER_OK: u32 = 4;
 const INTERRUPT_USED: u32 = 1;
 
+/// Rung when the guest notifies any queue of the device in a slot.
+pub struct Doorbell {
+    slot: VirtioSlot,
+    event: EventFd,
+}
+
+impl Doorbell {
+    /// The vCPU's thread rings this one, which is slower for the guest and quicker to make.
+    pub fn new(slot: VirtioSlot) -> Result<Self> {
+        Ok(Self { slot, event: EventFd::new(EFD_NONBLOCK).doing("create an eventfd")? })
+    }
+
+    /// KVM rings this one.
+    pub fn registered(vm: &VmFd, slot: VirtioSlot) -> Result<Self> {
+        let doorbell = Self::new(slot)?;
+        let address = IoEventAddress::Mmio(u64::from(slot.address) + QUEUE_NOTIFY);
+        vm.register_ioevent(&doorbell.event, &address, NoDatamatch).doing("register a doorbell")?;
+        Ok(doorbell)
+    }
+}
+
 pub struct Transport<D> {
     address: u64,
-    ram: GuestMemoryMmap,
+    ram: GuestRam,
     irq: IrqLine,
-    /// Rung by KVM when the guest notifies any queue.
     doorbell: EventFd,
     /// Outside the lock, so that a guest's interrupt handler does not wait for the host's disk.
     interrupts: AtomicU32,
@@ -93,11 +113,8 @@ struct QueueFields {
 impl<D: Device> Transport<D> {
     const FEATURES: u64 = D::FEATURES | F_INDIRECT_DESCRIPTORS | F_EVENT_INDEX | F_VERSION_1;
 
-    pub fn new(vm: &Arc<VmFd>, slot: VirtioSlot, ram: &GuestMemoryMmap, device: D) -> Result<Self> {
-        let address = u64::from(slot.address);
-        let doorbell = EventFd::new(EFD_NONBLOCK).doing("create an eventfd")?;
-        vm.register_ioevent(&doorbell, &IoEventAddress::Mmio(address + QUEUE_NOTIFY), NoDatamatch)
-            .doing("register a doorbell")?;
+    pub fn new(vm: &Arc<VmFd>, doorbell: Doorbell, ram: &GuestRam, device: D) -> Result<Self> {
+        let Doorbell { slot, event: doorbell } = doorbell;
         let queues = (0..D::QUEUES).map(|_| Queue::new(D::QUEUE_SIZE).doing("create a queue"));
         let inner = Inner {
             device,
@@ -105,7 +122,7 @@ impl<D: Device> Transport<D> {
             queues: queues.collect::<Result<_>>()?,
         };
         Ok(Self {
-            address,
+            address: slot.address.into(),
             ram: ram.clone(),
             irq: IrqLine { vm: Arc::clone(vm), irq: slot.irq },
             doorbell,
@@ -202,6 +219,7 @@ impl<D: Device> Transport<D> {
                 let offered = u64::from(value) << (32 * registers.driver_features_select);
                 registers.driver_features |= offered & Self::FEATURES;
             }
+            QUEUE_NOTIFY => self.ring(),
             QUEUE_SELECT => registers.queue_select = value,
             STATUS if value == 0 => {
                 *registers = Registers::default();

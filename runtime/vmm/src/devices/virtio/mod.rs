@@ -1,16 +1,21 @@
 //! Virtio 1.2 devices, on the MMIO transport.
 
+pub mod balloon;
 pub mod block;
 pub mod mmio;
 pub mod net;
 pub mod vsock;
 
 use virtio_queue::{DescriptorChain, Queue, QueueT};
-use vm_memory::GuestMemoryMmap;
+use vm_memory::bitmap::{AtomicBitmap, BS};
+
+use crate::machine::GuestRam;
 
 pub const QUEUE_SIZE: u16 = 256;
 
-type Chain<'a> = DescriptorChain<&'a GuestMemoryMmap>;
+type Chain<'a> = DescriptorChain<&'a GuestRam>;
+type Reader<'a> = virtio_queue::Reader<'a, BS<'a, AtomicBitmap>>;
+type Writer<'a> = virtio_queue::Writer<'a, BS<'a, AtomicBitmap>>;
 
 /// How a turn of work ended. A turn is bounded, so that a guest cannot keep the thread.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -36,11 +41,11 @@ pub trait Device {
     fn reset(&mut self) {}
 
     /// Does what can be done now. No request is left half done.
-    fn work(&mut self, queues: &mut [Queue], ram: &GuestMemoryMmap) -> Progress;
+    fn work(&mut self, queues: &mut [Queue], ram: &GuestRam) -> Progress;
 }
 
 /// The next request. If there is none, the driver is asked to ring when it adds one.
-fn pop<'a>(queue: &mut Queue, ram: &'a GuestMemoryMmap) -> Option<Chain<'a>> {
+fn pop<'a>(queue: &mut Queue, ram: &'a GuestRam) -> Option<Chain<'a>> {
     queue.pop_descriptor_chain(ram).or_else(|| {
         // One may have come just before the driver saw the wish.
         queue.enable_notification(ram).ok()?.then(|| queue.pop_descriptor_chain(ram))?
@@ -48,7 +53,7 @@ fn pop<'a>(queue: &mut Queue, ram: &'a GuestMemoryMmap) -> Option<Chain<'a>> {
 }
 
 /// Hands a request back. A driver that gave a bad index or ring gets nothing.
-fn complete(queue: &mut Queue, ram: &GuestMemoryMmap, head: u16, written: usize) {
+fn complete(queue: &mut Queue, ram: &GuestRam, head: u16, written: usize) {
     let _ = queue.add_used(ram, head, written as u32);
 }
 

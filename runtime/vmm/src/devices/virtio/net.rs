@@ -7,9 +7,11 @@ use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 
 use virtio_queue::{Queue, QueueOwnedT};
-use vm_memory::{GuestMemoryBackend, GuestMemoryMmap};
+use vm_memory::GuestMemoryBackend;
+use vm_memory::bitmap::Bitmap;
 
 use super::{Chain, Device, Progress, complete, pop};
+use crate::machine::GuestRam;
 
 const F_CSUM: u64 = 1;
 const F_GUEST_CSUM: u64 = 1 << 1;
@@ -72,12 +74,7 @@ impl Net {
     }
 
     /// Moves frames one way, until the queue or the TAP has no more.
-    fn move_frames(
-        &mut self,
-        queue: &mut Queue,
-        ram: &GuestMemoryMmap,
-        to_guest: bool,
-    ) -> Progress {
+    fn move_frames(&mut self, queue: &mut Queue, ram: &GuestRam, to_guest: bool) -> Progress {
         for _ in 0..FRAMES_PER_TURN {
             let Some(chain) = pop(queue, ram) else { return Progress::Idle };
             let head = chain.head_index();
@@ -107,28 +104,31 @@ impl Net {
 }
 
 /// One frame. Gives its length.
-fn transfer(
-    tap: &OwnedFd,
-    chain: Chain<'_>,
-    ram: &GuestMemoryMmap,
-    to_guest: bool,
-) -> io::Result<usize> {
-    let mut segments = Vec::with_capacity(MAX_SEGMENTS);
+fn transfer(tap: &OwnedFd, chain: Chain<'_>, ram: &GuestRam, to_guest: bool) -> io::Result<usize> {
+    let mut slices = Vec::with_capacity(MAX_SEGMENTS);
     for descriptor in chain {
         let slice = ram.get_slice(descriptor.addr(), descriptor.len() as usize).ok();
-        let fits = descriptor.is_write_only() == to_guest && segments.len() < MAX_SEGMENTS;
-        let slice = slice.filter(|_| fits).ok_or(io::ErrorKind::InvalidInput)?;
-        segments.push(libc::iovec {
-            iov_base: slice.ptr_guard_mut().as_ptr().cast(),
-            iov_len: slice.len(),
-        });
+        let fits = descriptor.is_write_only() == to_guest && slices.len() < MAX_SEGMENTS;
+        slices.push(slice.filter(|_| fits).ok_or(io::ErrorKind::InvalidInput)?);
     }
+    let segments = Vec::from_iter(slices.iter().map(|slice| libc::iovec {
+        iov_base: slice.ptr_guard_mut().as_ptr().cast(),
+        iov_len: slice.len(),
+    }));
     let call: Transfer = if to_guest { libc::readv } else { libc::writev };
     // SAFETY: every segment lies in the guest's RAM, which stays mapped, and which no reference covers.
     let len = unsafe { call(tap.as_raw_fd(), segments.as_ptr(), segments.len() as _) };
+    let len = usize::try_from(len).map_err(|_| io::Error::last_os_error())?;
     // A TAP gives a frame's full length even if it had to cut it.
-    let room = segments.iter().map(|segment| segment.iov_len).sum();
-    usize::try_from(len).map(|len| len.min(room)).map_err(|_| io::Error::last_os_error())
+    let mut moved = 0;
+    for slice in &slices {
+        let part = slice.len().min(len - moved);
+        if to_guest {
+            slice.bitmap().mark_dirty(0, part);
+        }
+        moved += part;
+    }
+    Ok(moved)
 }
 
 impl Device for Net {
@@ -143,7 +143,7 @@ impl Device for Net {
         MAC.to_vec()
     }
 
-    fn work(&mut self, queues: &mut [Queue], ram: &GuestMemoryMmap) -> Progress {
+    fn work(&mut self, queues: &mut [Queue], ram: &GuestRam) -> Progress {
         let sent = self.move_frames(&mut queues[1], ram, false);
         match self.cable {
             Cable::Plugged(_) => return sent.max(self.move_frames(&mut queues[0], ram, true)),

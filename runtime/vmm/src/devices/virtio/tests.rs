@@ -6,7 +6,8 @@ use std::os::unix::net::UnixStream;
 use offshoot_store::{PrivateDisk, View};
 use virtio_queue::desc::{RawDescriptor, split::Descriptor};
 use virtio_queue::mock::MockSplitQueue;
-use vm_memory::{Bytes, GuestAddress};
+use vm_memory::bitmap::Bitmap;
+use vm_memory::{Bytes, GuestAddress, GuestMemoryBackend, GuestMemoryRegion};
 use zerocopy::IntoBytes;
 
 use super::block::Block;
@@ -20,12 +21,12 @@ const HEADER: u64 = 0x10_0000;
 const DATA: u64 = 0x11_0000;
 const STATUS: u64 = 0x20_0000;
 
-fn ram() -> GuestMemoryMmap {
-    GuestMemoryMmap::from_ranges(&[(GuestAddress(0), 4 << 20)]).unwrap()
+fn ram() -> GuestRam {
+    GuestRam::from_ranges(&[(GuestAddress(0), 4 << 20)]).unwrap()
 }
 
 /// A queue at `at` that holds one chain of (address, length, flags).
-fn queue_with(ram: &GuestMemoryMmap, at: u64, parts: &[(u64, u32, u16)]) -> Queue {
+fn queue_with(ram: &GuestRam, at: u64, parts: &[(u64, u32, u16)]) -> Queue {
     ram.write_slice(&[0; 4096], GuestAddress(at)).unwrap();
     let mock = MockSplitQueue::create(ram, GuestAddress(at), 16);
     let link = |(next, &(address, len, flags))| Descriptor::new(address, len, flags, next).into();
@@ -179,10 +180,34 @@ fn a_frame_waits_for_a_tap_and_one_outside_the_ram_is_dropped() {
     net.work(&mut waiting, &ram);
     assert_eq!(wire.recv(&mut [0; 64]).unwrap(), 5);
     assert_eq!(ram.read_obj::<[u8; 2]>(GuestAddress(STATUS + 63)).unwrap(), [7, 0]);
+    assert!(ram.iter().next().unwrap().bitmap().dirty_at(STATUS as usize));
 
     for part in [(u64::MAX - 9, 64, 0), (DATA, 64 << 20, 0), (DATA, 5, WRITABLE)] {
         let mut queues = queues(part);
         net.work(&mut queues, &ram);
         assert!(queues[1].next_used() == 1 && wire.recv(&mut [0]).is_err());
     }
+}
+
+#[test]
+fn only_whole_pages_of_ram_are_freed_by_a_report() {
+    let (ram, mut balloon) = (ram(), balloon::Balloon::default());
+    ram.write_slice(&[7; 5 * 4096], GuestAddress(DATA)).unwrap();
+    let ranges = [
+        (DATA, 8192),
+        (DATA + 8193, 4096),
+        (DATA + 8192, 4097),
+        (4 << 20, 4096),
+        (3 << 20, 2 << 20),
+    ];
+    let mut parts = ranges.map(|(address, len)| (address, len, WRITABLE | NEXT)).to_vec();
+    parts.push((DATA + 4 * 4096, 4096, 0));
+    let mut queues = [&[][..], &[], &parts].map(|parts| queue_with(&ram, 0, parts));
+
+    balloon.work(&mut queues, &ram);
+
+    let bytes =
+        [0, 1, 2, 3, 4].map(|page| ram.read_obj::<u8>(GuestAddress(DATA + page * 4096)).unwrap());
+    assert_eq!((bytes, queues[2].next_used()), ([0, 0, 7, 7, 7], 1));
+    assert_eq!(balloon.take_freed(), vec![DATA / 4096..DATA / 4096 + 2; 1]);
 }

@@ -5,10 +5,15 @@ use std::io::{ErrorKind, Read, Write};
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 
+use rustix::buffer::spare_capacity;
+use rustix::io::Errno;
+
 use super::packet::{self, Header, Ports, WILL_NOT_RECEIVE, WILL_NOT_SEND};
 
 /// The most that is held for a slow reader on the host. The guest is given no more credit.
 pub const WINDOW: u32 = 256 << 10;
+/// The most that is read from the host's stream at a time. Linux takes it in packets of 4 KiB.
+const READ_AHEAD: usize = 64 << 10;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
@@ -28,6 +33,9 @@ pub struct Connection {
     phase: Phase,
     /// Whether the stream may have bytes. Its events are edges, so this is kept until it has none.
     pub readable: bool,
+    /// What has been read from the stream, and how much of that the guest has had.
+    incoming: Vec<u8>,
+    given: usize,
     host_ended: bool,
     /// The flags of the guest's shutdowns.
     guest_ended: u32,
@@ -50,6 +58,8 @@ impl Connection {
             stream,
             phase: Phase::New,
             readable: true,
+            incoming: Vec::new(),
+            given: 0,
             host_ended: false,
             guest_ended: 0,
             guest_window: 0,
@@ -61,8 +71,13 @@ impl Connection {
         }
     }
 
-    /// Takes a packet from the guest.
-    pub fn receive(&mut self, header: &Header, data: impl Read) -> Result<(), Over> {
+    /// Takes a packet from the guest. Its data passes through `buffer`.
+    pub fn receive(
+        &mut self,
+        header: &Header,
+        mut data: impl Read,
+        buffer: &mut Vec<u8>,
+    ) -> Result<(), Over> {
         (self.guest_window, self.guest_consumed) = (header.buf_alloc, header.fwd_cnt);
         match (header.op, self.phase) {
             (packet::RESET, _) => self.phase = Phase::Draining,
@@ -76,10 +91,15 @@ impl Connection {
                 }
             }
             (packet::DATA, Phase::Open) if header.len <= WINDOW - self.backlog.len() as u32 => {
-                let len = u64::from(header.len);
-                if std::io::copy(&mut data.take(len), &mut self.backlog).ok() != Some(len) {
-                    return Err(Over);
-                }
+                let len = header.len as usize;
+                buffer.resize(buffer.len().max(len), 0);
+                data.read_exact(&mut buffer[..len]).map_err(|_| Over)?;
+                // An error comes again when the backlog is delivered.
+                let at_once =
+                    self.backlog.is_empty().then(|| self.stream.write(&buffer[..len]).ok());
+                let at_once = at_once.flatten().unwrap_or(0);
+                self.delivered = self.delivered.wrapping_add(at_once as u32);
+                self.backlog.extend(&buffer[at_once..len]);
             }
             _ => return Err(Over),
         }
@@ -128,10 +148,28 @@ impl Connection {
         }
     }
 
-    /// The next packet for the guest. Its data goes to the start of `buffer`.
-    pub fn next_packet(&mut self, ports: Ports, buffer: &mut [u8]) -> Result<Option<Header>, Over> {
+    /// Returns how many bytes wait for the guest, which is 0 at the end of the stream.
+    fn read_ahead(&mut self) -> rustix::io::Result<usize> {
+        if self.given == self.incoming.len() {
+            self.given = 0;
+            self.incoming.clear();
+            self.incoming.reserve_exact(READ_AHEAD);
+            let read = rustix::io::read(&self.stream, spare_capacity(&mut self.incoming));
+            // An idle connection keeps no buffer.
+            read.inspect_err(|_| self.incoming = Vec::new())?;
+        }
+        Ok(self.incoming.len() - self.given)
+    }
+
+    /// The data of the last packet, whose header gave this length.
+    pub fn last_data(&self, len: usize) -> &[u8] {
+        &self.incoming[self.given - len..self.given]
+    }
+
+    /// The next packet for the guest, with up to `room` bytes of data.
+    pub fn next_packet(&mut self, ports: Ports, room: usize) -> Result<Option<Header>, Over> {
         let mut header = Header::to_guest(ports, packet::DATA);
-        let room = buffer.len().min(self.credit());
+        let room = room.min(self.credit());
         if self.phase == Phase::New {
             (header.op, self.phase) = (packet::REQUEST, Phase::Requested);
         } else if self.owes_report() {
@@ -140,15 +178,17 @@ impl Connection {
             // The guest has offered a buffer that holds only a header.
             return Err(Over);
         } else {
-            match self.stream.read(&mut buffer[..room]) {
+            match self.read_ahead().map(|waiting| waiting.min(room)) {
                 Ok(0) => {
                     (header.op, header.flags, self.host_ended) =
                         (packet::SHUTDOWN, WILL_NOT_SEND, true)
                 }
                 Ok(len) => {
-                    (header.len, self.sent) = (len as u32, self.sent.wrapping_add(len as u32))
+                    header.len = len as u32;
+                    self.sent = self.sent.wrapping_add(len as u32);
+                    self.given += len;
                 }
-                Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                Err(Errno::AGAIN) => {
                     self.readable = false;
                     return Ok(None);
                 }

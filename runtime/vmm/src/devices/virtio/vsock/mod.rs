@@ -15,12 +15,12 @@ use std::os::unix::net::UnixStream;
 use rustix::event::{Timespec, epoll};
 use serde::{Deserialize, Serialize};
 use virtio_queue::{Queue, QueueOwnedT};
-use vm_memory::GuestMemoryMmap;
 use zerocopy::IntoBytes;
 
 use self::connection::{Connection, Over};
 use self::packet::{GUEST_CID, HOST_CID, Header, Ports};
-use super::{Chain, Device, Progress, QUEUE_SIZE, complete, pop};
+use super::{Chain, Device, Progress, QUEUE_SIZE, Writer, complete, pop};
+use crate::machine::GuestRam;
 
 const MAX_CONNECTIONS: usize = 1024;
 /// Beyond this, a guest's packets for connections that do not exist get no answer.
@@ -132,7 +132,7 @@ impl Vsock {
         }
     }
 
-    fn take_packets(&mut self, queue: &mut Queue, ram: &GuestMemoryMmap) -> Progress {
+    fn take_packets(&mut self, queue: &mut Queue, ram: &GuestRam) -> Progress {
         for _ in 0..QUEUE_SIZE {
             let Some(chain) = pop(queue, ram) else { return Progress::Idle };
             let head = chain.head_index();
@@ -142,7 +142,7 @@ impl Vsock {
         Progress::Unfinished
     }
 
-    fn take_packet(&mut self, chain: Chain<'_>, ram: &GuestMemoryMmap) {
+    fn take_packet(&mut self, chain: Chain<'_>, ram: &GuestRam) {
         let mut header = Header::default();
         let Ok(mut data) = chain.reader(ram) else { return };
         if data.read_exact(header.as_mut_bytes()).is_err()
@@ -155,7 +155,8 @@ impl Vsock {
         if let (packet::REQUEST, FirstDial::Awaited) = (header.op, &self.first_dial) {
             self.first_dial = FirstDial::Seen(header.dst_port);
         }
-        match self.connections.get_mut(&ports).map(|connection| connection.receive(&header, data)) {
+        let connection = self.connections.get_mut(&ports);
+        match connection.map(|connection| connection.receive(&header, data, &mut self.buffer)) {
             Some(Ok(())) => {}
             // A reset is never answered.
             _ if header.op == packet::RESET => drop(self.connections.remove(&ports)),
@@ -163,16 +164,15 @@ impl Vsock {
         }
     }
 
-    fn give_packets(&mut self, queue: &mut Queue, ram: &GuestMemoryMmap) -> Progress {
+    fn give_packets(&mut self, queue: &mut Queue, ram: &GuestRam) -> Progress {
         for _ in 0..QUEUE_SIZE {
             if self.owed_resets.is_empty() && self.next_sender().is_none() {
                 return Progress::Idle;
             }
             let Some(chain) = pop(queue, ram) else { return Progress::Idle };
             let head = chain.head_index();
-            let room = |output: &virtio_queue::Writer<'_>| {
-                output.available_bytes().checked_sub(size_of::<Header>())
-            };
+            let room =
+                |output: &Writer<'_>| output.available_bytes().checked_sub(size_of::<Header>());
             let Some((room, mut output)) =
                 chain.writer(ram).ok().and_then(|o| Some((room(&o)?, o)))
             else {
@@ -181,7 +181,10 @@ impl Vsock {
             };
             match self.next_packet(room.min(MAX_PACKET_DATA)) {
                 Some(header) => {
-                    let data = &self.buffer[..header.len as usize];
+                    let data = match header.len as usize {
+                        0 => &[],
+                        len => self.connections[&self.last_served].last_data(len),
+                    };
                     let _ =
                         output.write_all(header.as_bytes()).and_then(|()| output.write_all(data));
                     complete(queue, ram, head, output.bytes_written());
@@ -205,8 +208,7 @@ impl Vsock {
         }
         let ports = self.next_sender()?;
         self.last_served = ports;
-        self.buffer.resize(room, 0);
-        let packet = self.connections.get_mut(&ports)?.next_packet(ports, &mut self.buffer);
+        let packet = self.connections.get_mut(&ports)?.next_packet(ports, room);
         packet.unwrap_or_else(|Over| {
             self.end(ports);
             None
@@ -230,7 +232,7 @@ impl Device for Vsock {
         self.stream_events();
     }
 
-    fn work(&mut self, queues: &mut [Queue], ram: &GuestMemoryMmap) -> Progress {
+    fn work(&mut self, queues: &mut [Queue], ram: &GuestRam) -> Progress {
         self.serve_streams();
         self.take_packets(&mut queues[1], ram).max(self.give_packets(&mut queues[0], ram))
     }

@@ -1,5 +1,7 @@
 //! `bench`: the main figures, for this daemon and one of its snapshots.
 
+mod rollout;
+
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -19,7 +21,7 @@ use crate::quickstart;
 const LABEL: &str = "bench";
 const CLIENT_THREADS: usize = 4;
 
-/// One run. Its sandboxes carry its name as a label, and its BRANCH has it as its tag.
+/// One run. Its sandboxes carry its name as a label, and the tags of its BRANCHes start with it.
 #[derive(Clone)]
 struct Run {
     client: Client,
@@ -42,7 +44,10 @@ pub fn run(config: &Config, daemon: &Daemon, args: Bench, out: Printer) -> Resul
     };
     let interrupted = run.clone();
     let _tidy = OnInterrupt::new(move || drop(interrupted.clean_up()));
-    let figures = run.measure(args.n.into(), args.repeats.into());
+    let figures = run.measure(args.n.into(), args.repeats.into()).and_then(|mut figures| {
+        figures.extend(run.rollout(args.steps, args.written_mib)?);
+        Ok(figures)
+    });
     let cleaned = run.clean_up();
     let (figures, accel) = (figures?, run.client.version()?.accel);
     cleaned?;
@@ -144,7 +149,8 @@ impl Run {
     }
 
     fn clean_up(&self) -> Result<()> {
-        quickstart::remove_own(&self.client, LABEL, &self.name)
+        quickstart::remove_own(&self.client, LABEL, &self.name)?;
+        self.delete_steps()
     }
 }
 
