@@ -3,9 +3,9 @@
 //! The header never changes. Snapshots hold the agent that they were built with, so each side must
 //! be able to name a version that it does not speak.
 
-use std::io::{self, Read, Write};
+use std::io::{self, IoSlice, Read, Write};
 
-use serde::{Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 /// The newest version of [`crate::protocol`]. This build's agent stamps it on all that it sends.
 pub const VERSION: u16 = 3;
@@ -38,8 +38,24 @@ pub fn encode(message: &impl Serialize) -> Result<Vec<u8>, FrameError> {
 
 /// Returns a message with its header, for a reader that speaks no more than `version`.
 pub fn encode_as(version: u16, message: &impl Serialize) -> Result<Vec<u8>, FrameError> {
-    let mut frame = postcard::to_extend(message, vec![0; HEADER_LEN])?;
-    let len = frame.len() - HEADER_LEN;
+    finish(version, postcard::to_extend(message, vec![0; HEADER_LEN])?, 0)
+}
+
+/// Returns the start of a frame that ends in `len` bytes of data, which can then be sent without a
+/// copy. `empty` is its message without any data.
+pub fn encode_head(
+    version: u16,
+    empty: &impl Serialize,
+    len: usize,
+) -> Result<Vec<u8>, FrameError> {
+    let mut head = postcard::to_extend(empty, vec![0; HEADER_LEN])?;
+    head.pop();
+    finish(version, postcard::to_extend(&len, head)?, len)
+}
+
+/// Fills in the header of a frame of which `more` bytes are still to come.
+fn finish(version: u16, mut frame: Vec<u8>, more: usize) -> Result<Vec<u8>, FrameError> {
+    let len = frame.len() - HEADER_LEN + more;
     if len > MAX_BODY_LEN {
         return Err(FrameError::TooLong(len));
     }
@@ -64,7 +80,7 @@ pub fn body_len(header: [u8; HEADER_LEN]) -> Result<usize, FrameError> {
 }
 
 /// The message in a body.
-pub fn decode<T: DeserializeOwned>(body: &[u8]) -> Result<T, FrameError> {
+pub fn decode<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T, FrameError> {
     Ok(postcard::from_bytes(body)?)
 }
 
@@ -73,13 +89,37 @@ pub fn write(mut stream: impl Write, message: &impl Serialize) -> Result<(), Fra
     Ok(stream.write_all(&encode(message)?)?)
 }
 
+/// Writes one frame that ends in `data`. `empty` is its message without any.
+pub fn write_data(
+    mut stream: impl Write,
+    empty: &impl Serialize,
+    data: &[u8],
+) -> Result<(), FrameError> {
+    let head = encode_head(VERSION, empty, data.len())?;
+    let sent = stream.write_vectored(&[IoSlice::new(&head), IoSlice::new(data)]);
+    let sent =
+        sent.or_else(
+            |error| if error.kind() == io::ErrorKind::Interrupted { Ok(0) } else { Err(error) },
+        )?;
+    stream.write_all(&head[sent.min(head.len())..])?;
+    Ok(stream.write_all(&data[sent.saturating_sub(head.len())..])?)
+}
+
 /// Reads one frame from a blocking stream.
-pub fn read<T: DeserializeOwned>(mut stream: impl Read) -> Result<T, FrameError> {
+pub fn read<T: DeserializeOwned>(stream: impl Read) -> Result<T, FrameError> {
+    decode(read_body(stream, &mut Vec::new())?)
+}
+
+/// Reads one frame, and returns its body. That is the start of `buffer`, which only grows.
+pub fn read_body(mut stream: impl Read, buffer: &mut Vec<u8>) -> Result<&[u8], FrameError> {
     let mut header = [0; HEADER_LEN];
     stream.read_exact(&mut header)?;
-    let mut body = vec![0; body_len(header)?];
-    stream.read_exact(&mut body)?;
-    decode(&body)
+    let len = body_len(header)?;
+    if buffer.len() < len {
+        *buffer = vec![0; len];
+    }
+    stream.read_exact(&mut buffer[..len])?;
+    Ok(&buffer[..len])
 }
 
 #[cfg(test)]
@@ -87,7 +127,25 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::protocol::{Eval, Exit, Reply, Request, files, jobs};
+    use crate::protocol::{BorrowedInput, Eval, Exit, Input, Reply, Request, files, jobs};
+
+    #[test]
+    fn data_that_is_sent_and_read_without_a_copy_has_the_same_frame() {
+        for len in [0, 1, 127, 128, 70_000] {
+            let (data, mut sent) = (vec![7; len], Vec::new());
+
+            write_data(&mut sent, &Input::Data(Vec::new()), &data).unwrap();
+
+            assert!(sent == encode(&Input::Data(data.clone())).unwrap());
+            assert!(
+                matches!(decode(&sent[HEADER_LEN..]), Ok(BorrowedInput::Data(read)) if read == data)
+            );
+        }
+        assert!(matches!(
+            decode(&encode(&Input::End).unwrap()[HEADER_LEN..]),
+            Ok(BorrowedInput::End)
+        ));
+    }
 
     #[test]
     fn version_1_frames_keep_their_bytes() {

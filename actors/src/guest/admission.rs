@@ -28,11 +28,11 @@ impl Admission {
         Arc::new(Self { running: 0.into(), most })
     }
 
-    /// Admits all or none.
-    pub fn admit(self: &Arc<Self>, count: usize) -> Result<Vec<Permit>> {
+    /// Admits all or none. `spare` VMMs are there already, and so have their memory.
+    pub fn admit(self: &Arc<Self>, count: usize, spare: usize) -> Result<Vec<Permit>> {
         let running = self.running.fetch_add(count, Ordering::SeqCst);
         let permits = (0..count).map(|_| Permit(Arc::clone(self))).collect();
-        check_room(count, running, self.most).map(|()| permits)
+        check_room(count, spare, running, self.most).map(|()| permits)
     }
 
     /// Counts a guest that runs already.
@@ -57,12 +57,12 @@ pub fn has_memory_for(count: usize) -> bool {
     Memory::read().is_none_or(|memory| memory.available_mib >= needed_mib(count))
 }
 
-fn check_room(count: usize, running: usize, most: usize) -> Result<()> {
+fn check_room(count: usize, spare: usize, running: usize, most: usize) -> Result<()> {
     let by_descriptors = getrlimit(Resource::Nofile)
         .current
         .map_or(usize::MAX, |limit| (limit / DESCRIPTORS_EACH) as usize);
     let needed = needed_mib(count);
-    let available = Memory::read().map(|memory| memory.available_mib);
+    let available = (count > spare).then(Memory::read).flatten().map(|memory| memory.available_mib);
     let why = if running + count > most {
         format!("{running} are there, and the most is {most}")
     } else if running + count > by_descriptors {
@@ -82,10 +82,10 @@ mod tests {
     #[test]
     fn a_batch_that_does_not_fit_is_refused_with_the_reason() {
         let admission = Admission::new(3);
-        let first = admission.admit(1).unwrap();
-        assert!(admission.admit(3).err().unwrap().to_string().contains("the most is 3"));
+        let first = admission.admit(1, 0).unwrap();
+        assert!(admission.admit(3, 8).err().unwrap().to_string().contains("the most is 3"));
         drop(first);
-        assert!(admission.admit(3).is_ok());
-        assert!(matches!(check_room(1 << 40, 0, usize::MAX), Err(Error::Busy(_))));
+        assert!(admission.admit(3, 0).is_ok());
+        assert!(matches!(check_room(1 << 40, 0, 0, usize::MAX), Err(Error::Busy(_))));
     }
 }

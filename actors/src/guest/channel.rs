@@ -1,6 +1,6 @@
 //! One connection to a guest's agent. Whatever the guest sends is untrusted, and is bounded here.
 
-use std::io::Cursor;
+use std::io::{Cursor, IoSlice};
 use std::time::Duration;
 
 use offshoot_agent::frame::{self, FrameError, HEADER_LEN};
@@ -165,13 +165,33 @@ impl Sender {
 
     pub async fn send_bytes(&mut self, bytes: &[u8]) -> Result<(), CallError> {
         for chunk in bytes.chunks(CHUNK) {
-            self.send(&Input::Data(chunk.to_vec())).await?;
+            self.flush().await?;
+            let head = frame::encode_head(self.version, &Input::Data(Vec::new()), chunk.len())?;
+            let mut parts = [IoSlice::new(&head), IoSlice::new(chunk)];
+            let mut rest = UnsentParts { parts: &mut parts, keep_in: &mut self.unsent };
+            while !rest.parts.is_empty() {
+                let sent = self.half.write_vectored(rest.parts).await.map_err(FrameError::Io)?;
+                IoSlice::advance_slices(&mut rest.parts, sent);
+            }
         }
         Ok(())
     }
 
     async fn flush(&mut self) -> Result<(), FrameError> {
         Ok(self.half.write_all_buf(&mut self.unsent).await?)
+    }
+}
+
+/// The rest of a frame that is sent from its caller's bytes. It is copied only if the sending is given up.
+struct UnsentParts<'a, 'b> {
+    parts: &'a mut [IoSlice<'b>],
+    keep_in: &'a mut Cursor<Vec<u8>>,
+}
+
+impl Drop for UnsentParts<'_, '_> {
+    fn drop(&mut self) {
+        *self.keep_in =
+            Cursor::new(self.parts.iter().flat_map(|part| part.iter().copied()).collect());
     }
 }
 
@@ -238,6 +258,24 @@ mod tests {
 
         assert_eq!(guest.read_u16_le().await.unwrap(), frame::FIRST_VERSION);
         assert_eq!(channel.agent_protocol(), frame::VERSION);
+    }
+
+    #[tokio::test]
+    async fn bytes_that_are_given_up_half_way_leave_whole_frames() {
+        let (ours, guest) = UnixStream::pair().unwrap();
+        let (mut ours, mut guest) = (Channel::new(ours, 1), Channel::new(guest, 1));
+        ours.sender.half.writable().await.unwrap();
+        assert!(
+            futures_util::FutureExt::now_or_never(ours.sender.send_bytes(&vec![7; 64 << 20]))
+                .is_none()
+        );
+
+        let heard = async {
+            while let Input::Data(bytes) = guest.receiver.receive().await.unwrap() {
+                assert!(bytes == [7; CHUNK]);
+            }
+        };
+        tokio::join!(heard, ours.sender.send(&Input::End)).1.unwrap();
     }
 
     #[tokio::test]

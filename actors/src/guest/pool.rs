@@ -9,8 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
-use offshoot_vmm::VmmError;
-use offshoot_vmm::client::{Built, Forked, Loaded, Spawner};
+use offshoot_vmm::client::{Built, Loaded, Spawner};
 use offshoot_vmm::protocol::Shape;
 use offshoot_vmm::working_set::Pages;
 use tokio::sync::Notify;
@@ -19,7 +18,6 @@ use super::Lease;
 use super::admission::has_memory_for;
 use super::lease::Leased;
 use super::start::{CPUS, in_time};
-use crate::model::{Result, lift};
 use crate::support::{OwnedTask, discard};
 
 /// The pool is emptied when nothing has started for this long.
@@ -68,10 +66,10 @@ enum Spare {
 }
 
 impl Spare {
-    fn as_built(&self) -> &Built {
+    async fn kill(&self) {
         match self {
-            Self::Built(built) => built,
-            Self::Loaded(loaded) => loaded.as_built(),
+            Self::Built(built) => built.kill().await,
+            Self::Loaded(loaded) => loaded.kill().await,
         }
     }
 }
@@ -101,26 +99,13 @@ impl VmmPool {
         Starting(&self.shared, Instant::now())
     }
 
-    /// Returns a VMM with this guest loaded: from the pool, or else a new one.
-    pub async fn load(
-        &self,
-        lease: impl Future<Output = Result<Lease>>,
-    ) -> Result<(Lease, Loaded)> {
-        let Shared { spawner, size, .. } = &*self.shared;
-        // In a fork or a wake, the lease takes a while. A new VMM creates its VM meanwhile.
-        let is_empty = self.shared.state().ready.is_empty();
-        let forked = if is_empty { Some(spawner.fork().await.map_err(lift)?) } else { None };
-        let lease = lease.await?;
-        let spare = self.shared.state().take(&lease, *size);
-        let loaded = in_time(async {
-            let built = match spare {
-                Some(Spare::Loaded(loaded)) => return Ok(loaded),
-                Some(Spare::Built(built)) => built,
-                None => self.shared.build(forked, lease.shape()).await?,
-            };
-            lease.load_into(built, Pages::new()).await
-        });
-        loaded.await.map(|loaded| (lease, loaded))
+    /// Returns a VMM of the pool's with this guest loaded, if it has one that suits.
+    pub async fn take(&self, lease: &Lease) -> Option<Loaded> {
+        let spare = self.shared.state().take(lease, self.shared.size)?;
+        match spare {
+            Spare::Loaded(loaded) => Some(loaded),
+            Spare::Built(built) => in_time(lease.load_into(built, Pages::new())).await.ok(),
+        }
     }
 
     /// Ends the VMMs that have this lease loaded, since they keep its layers on the disk.
@@ -133,10 +118,13 @@ impl VmmPool {
         self.shared.changed.notify_one();
     }
 
-    /// How many VMMs are ready, and how many more it is going to make.
-    pub fn counts(&self) -> (usize, usize) {
-        let state = self.shared.state();
-        (state.ready.len(), state.missing().len())
+    pub fn ready(&self) -> usize {
+        self.shared.state().ready.len()
+    }
+
+    /// How many more VMMs it is going to make.
+    pub fn missing(&self) -> usize {
+        self.shared.state().missing().len()
     }
 
     /// Ends its VMMs, and makes no more.
@@ -165,13 +153,8 @@ impl State {
         if self.wanted.len() > size {
             self.wanted.pop_front();
         }
-        loop {
-            let find = |kind| self.ready.iter().position(|(other, _)| other == kind);
-            let (_, spare) = self.ready.remove(find(&loaded).or_else(|| find(&built))?);
-            if !spare.as_built().has_ended() {
-                return Some(spare);
-            }
-        }
+        let find = |kind| self.ready.iter().position(|(other, _)| other == kind);
+        Some(self.ready.remove(find(&loaded).or_else(|| find(&built))?).1)
     }
 
     /// With the most recently wanted last.
@@ -229,7 +212,7 @@ impl Shared {
         let lease = kind.lease.as_ref().and_then(Weak::upgrade);
         let kind = Kind { lease: kind.lease.filter(|_| lease.is_some()), ..kind };
         let made = in_time(async {
-            let mut built = self.build(None, kind.shape).await?;
+            let mut built = self.spawner.fork().await?.build(kind.shape).await?;
             let Some(lease) = &lease else {
                 return built.set_aside().await.map(|()| Spare::Built(built));
             };
@@ -243,15 +226,8 @@ impl Shared {
         Some((kind, made.ok()?))
     }
 
-    async fn build(&self, forked: Option<Forked>, shape: Shape) -> Result<Built, VmmError> {
-        match forked {
-            Some(forked) => forked.build(shape).await,
-            None => self.spawner.fork().await?.build(shape).await,
-        }
-    }
-
     async fn end_unwanted(&self) {
         let unwanted = self.state().take_unwanted();
-        join_all(unwanted.iter().map(|(_, spare)| spare.as_built().kill())).await;
+        join_all(unwanted.iter().map(|(_, spare)| spare.kill())).await;
     }
 }

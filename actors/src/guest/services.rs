@@ -9,7 +9,7 @@ use offshoot_store::Store;
 use offshoot_vmm::client::Spawner;
 use tokio::sync::{Semaphore, watch};
 
-use super::{Admission, LinkPool, VmmPool};
+use super::{Admission, LinkPool, Permit, VmmPool};
 use crate::model::{Error, EventLog, Result};
 use crate::records::Records;
 use crate::support::Supervisor;
@@ -38,6 +38,10 @@ pub struct Services {
 }
 
 impl Services {
+    pub fn admit(&self, count: usize) -> Result<Vec<Permit>> {
+        self.admission.admit(count, self.vmms.ready())
+    }
+
     /// Starts work that is finished even if its caller gives up, and returns a future of its result.
     pub fn run_to_the_end<T, F>(&self, work: F) -> impl Future<Output = Result<T>> + use<T, F>
     where

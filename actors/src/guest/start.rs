@@ -9,8 +9,9 @@ use futures_util::future::{BoxFuture, Shared};
 use offshoot_agent::protocol::{Refresh, Request, TscReading, WallClock};
 use offshoot_store::Draft;
 use offshoot_vmm::VmmError;
-use offshoot_vmm::client::{Events, Launch, Vmm};
+use offshoot_vmm::client::{Events, Launch, Loaded, Vmm};
 use offshoot_vmm::protocol::Started;
+use offshoot_vmm::working_set::Pages;
 use rustix::rand::{GetRandomFlags, getrandom};
 use tokio::sync::Semaphore;
 
@@ -104,6 +105,57 @@ pub async fn draft(services: &Arc<Services>) -> Result<(Draft, File)> {
     blocking(move || services.store.draft().map_err(lift)).await
 }
 
+/// A guest that runs, and has not been refreshed.
+struct Launched {
+    vmm: Vmm,
+    events: Events,
+    started: Started,
+    private_disk: Draft,
+    socket: Option<SocketFile>,
+}
+
+/// Makes the guest's files while its VMM is loaded, and then runs it.
+async fn launch(
+    services: &Arc<Services>,
+    options: &SpawnOptions,
+    loaded: impl Future<Output = Result<Loaded>>,
+) -> Result<Launched> {
+    let maker = Arc::clone(services);
+    let files = blocking(move || {
+        let disk = maker.store.draft().map_err(lift)?;
+        Ok((disk, maker.lasting.then(|| maker.records.sockets.listen()).transpose()?))
+    });
+    let (((private_disk, file), socket), loaded) = tokio::try_join!(files, loaded)?;
+    let (socket, listener) = socket.unzip();
+    let (limits, huge_pages) = (options.limits(), options.huge_pages);
+    let launch = Launch { private_disk: file, listener, limits, huge_pages };
+    let (vmm, events, started) = in_time(loaded.run(launch)).await?;
+    Ok(Launched { vmm, events, started, private_disk, socket })
+}
+
+/// Runs the guest in a VMM of the pool's, or else in a new one.
+async fn launch_anywhere(
+    services: &Arc<Services>,
+    options: &SpawnOptions,
+    lease: impl Future<Output = Result<Lease>>,
+) -> Result<(Lease, Launched)> {
+    let Services { spawner, vmms, .. } = &**services;
+    // In a fork or a wake, the lease takes a while. A new VMM creates its VM meanwhile.
+    let forked = if vmms.ready() == 0 { Some(spawner.fork().await.map_err(lift)?) } else { None };
+    let lease = lease.await?;
+    // One of the pool's may have been killed while it waited. Any other trouble comes again below.
+    if let Some(loaded) = vmms.take(&lease).await
+        && let Ok(launched) = launch(services, options, async { Ok(loaded) }).await
+    {
+        return Ok((lease, launched));
+    }
+    let loaded = in_time(async {
+        let forked = if let Some(forked) = forked { forked } else { spawner.fork().await? };
+        lease.load_into(forked.build(lease.shape()).await?, Pages::new()).await
+    });
+    launch(services, options, loaded).await.map(|launched| (lease, launched))
+}
+
 async fn restore(
     services: &Arc<Services>,
     plan: &Plan,
@@ -111,18 +163,10 @@ async fn restore(
     id: &SandboxId,
 ) -> Result<ReadyGuest> {
     let _turn = plan.turns.acquire().await;
-    let (_starting, maker) = (services.vmms.begin_start(), Arc::clone(services));
-    let files = blocking(move || {
-        let disk = maker.store.draft().map_err(lift)?;
-        Ok((disk, maker.lasting.then(|| maker.records.sockets.listen()).transpose()?))
-    });
-    let (((private_disk, file), socket), (lease, loaded)) =
-        tokio::try_join!(files, services.vmms.load(lease))?;
-    let (socket, listener) = socket.unzip();
+    let _starting = services.vmms.begin_start();
+    let (lease, launched) = launch_anywhere(services, &plan.options, lease).await?;
+    let Launched { vmm, events, started, private_disk, socket } = launched;
     let (tag, point) = (plan.origin.tag(), lease.point.clone());
-    let (limits, huge_pages) = (plan.options.limits(), plan.options.huge_pages);
-    let launch = Launch { private_disk: file, listener, limits, huge_pages };
-    let (vmm, events, started) = in_time(loaded.run(launch)).await?;
 
     // Nothing else can reach the child before this has succeeded.
     let mut channel = Channel::open(&vmm, point.agent_protocol)?;

@@ -115,7 +115,9 @@ impl Runtime {
     /// How many VMMs its pool has ready, and how many more it is going to make. It is for the metrics.
     #[doc(hidden)]
     pub fn pool_counts(&self) -> (usize, usize) {
-        self.root().services().map_or((0, 0), |services| services.vmms.counts())
+        self.root()
+            .services()
+            .map_or((0, 0), |services| (services.vmms.ready(), services.vmms.missing()))
     }
 
     pub(super) fn root(&self) -> &Root {

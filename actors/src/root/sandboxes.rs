@@ -50,7 +50,7 @@ impl Sandboxes {
             return Err(Error::WorkspaceExists(name.clone()));
         }
         let mut batch = Batch::default();
-        for permit in self.services.admission.admit(request.count)? {
+        for permit in self.services.admit(request.count)? {
             let access = request.plan.access.clone();
             let sandbox = self.add(InitialState::new(request.new_profile(), access, permit));
             batch.start(sandbox, &request.plan);

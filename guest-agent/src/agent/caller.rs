@@ -2,9 +2,10 @@
 
 use std::fs::File;
 use std::io::{self, Read, Write};
+use std::ops::Range;
 
 use offshoot_agent::frame;
-use offshoot_agent::protocol::{self, Input, Reply};
+use offshoot_agent::protocol::{self, BorrowedInput, Reply};
 
 /// The connection on which a request came.
 pub struct Caller {
@@ -40,7 +41,9 @@ impl Caller {
 impl Write for Caller {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let len = bytes.len().min(protocol::CHUNK);
-        self.send(&Reply::Stdout(bytes[..len].to_vec()));
+        let empty = Reply::Stdout(Vec::new());
+        self.gone =
+            self.gone || frame::write_data(&self.connection, &empty, &bytes[..len]).is_err();
         if self.gone { Err(io::ErrorKind::BrokenPipe.into()) } else { Ok(len) }
     }
 
@@ -53,39 +56,42 @@ impl Write for Caller {
 pub struct Inflow<'a> {
     /// `None` after the end.
     connection: Option<&'a File>,
-    chunk: io::Cursor<Vec<u8>>,
+    /// Starts with the last frame's body.
+    buffer: Vec<u8>,
+    unread: Range<usize>,
 }
 
 impl<'a> Inflow<'a> {
     pub fn new(connection: &'a File) -> Self {
-        Self { connection: Some(connection), chunk: io::Cursor::default() }
+        Self { connection: Some(connection), buffer: Vec::new(), unread: 0..0 }
     }
 }
 
 impl io::BufRead for Inflow<'_> {
     fn fill_buf(&mut self) -> io::Result<&[u8]> {
-        while self.chunk.fill_buf()?.is_empty()
+        while self.unread.is_empty()
             && let Some(connection) = self.connection
         {
-            match frame::read(connection)
-                .map_err(|_| io::Error::other("the transfer was cut off"))?
-            {
-                Input::Data(bytes) => self.chunk = io::Cursor::new(bytes),
-                Input::End => self.connection = None,
+            let cut_off = |_| io::Error::other("the transfer was cut off");
+            let body = frame::read_body(connection, &mut self.buffer).map_err(cut_off)?;
+            match frame::decode(body).map_err(cut_off)? {
+                BorrowedInput::Data(bytes) => self.unread = body.len() - bytes.len()..body.len(),
+                BorrowedInput::End => self.connection = None,
             }
         }
-        self.chunk.fill_buf()
+        Ok(&self.buffer[self.unread.clone()])
     }
 
     fn consume(&mut self, len: usize) {
-        self.chunk.consume(len);
+        self.unread.start += len;
     }
 }
 
 impl Read for Inflow<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        io::BufRead::fill_buf(self)?;
-        self.chunk.read(buffer)
+        let len = io::BufRead::fill_buf(self)?.read(buffer)?;
+        self.unread.start += len;
+        Ok(len)
     }
 }
 

@@ -130,6 +130,13 @@ pub enum Input {
     End,
 }
 
+/// An [`Input`] whose data stays at the end of its frame.
+#[derive(Debug, Deserialize)]
+pub enum BorrowedInput<'a> {
+    Data(&'a [u8]),
+    End,
+}
+
 /// What the agent answers.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Reply {

@@ -54,6 +54,22 @@ impl Linux<'_> {
         report
             .compare("The source's page faults after it", "ms/MiB", lost)
             .at_most(1.05, FIRECRACKER);
+
+        let few = mib.div_ceil(8);
+        let take = |contender: &dyn Contender| {
+            let source = contender.source()?;
+            hold(&*source, few, 1)?;
+            source.branch()?;
+            change(&*source, 2)?;
+            let (before, ()) = timed(|| change(&*source, 3))?;
+            let (whole, branched) = timed(|| source.branch())?;
+            let (after, ()) = timed(|| change(&*source, 4))?;
+            Ok([millis(branched.pause), whole, (after - before) / f64::from(few)])
+        };
+        let [pauses, whole, lost] = in_turns(self.options.rounds(1), of_each(self.all(), &take))?;
+        report.compare(format!("Pause of a later BRANCH, {few} MiB changed"), "ms", pauses);
+        report.compare("That later BRANCH, until it is durable", "ms", whole);
+        report.compare("The source's page faults after that", "ms/MiB", lost);
         Ok(())
     }
 

@@ -17,7 +17,9 @@ const GUEST_CMDLINE: &str = concat!(
     // A reboot or a panic becomes a triple fault, which ends the VMM.
     "reboot=t panic=-1 ",
     // Each of these would wake hundreds of idle children every second or two.
-    "nowatchdog psi=0 deferred_probe_timeout=0 sysctl.vm.compaction_proactiveness=0 sysctl.vm.stat_interval=60",
+    "nowatchdog psi=0 deferred_probe_timeout=0 sysctl.vm.compaction_proactiveness=0 sysctl.vm.stat_interval=60 ",
+    // Otherwise each CPU keeps up to an eighth of the RAM after it is freed, and that is not reported.
+    "sysctl.vm.percpu_pagelist_high_fraction=256",
 );
 
 /// The kernel's command line in a guest.

@@ -218,10 +218,20 @@ impl Layer {
         if !self.is_sound() {
             return Err(StoreError::damaged(path, "the disk failed to take some of its pages"));
         }
-        let synced = file.sync_all().inspect_err(|_| self.unsound.store(true, Ordering::SeqCst));
+        let (synced, index) = std::thread::scope(|scope| {
+            // The pages are read for their checksum while the disk takes them.
+            let read = || Index::of(&file, Arc::clone(&extents));
+            let reader = std::thread::Builder::new().spawn_scoped(scope, read);
+            let synced = file.sync_all();
+            (
+                synced,
+                reader.map_or_else(|_| read(), |reader| reader.join().expect("it does not panic")),
+            )
+        });
+        let synced = synced.inspect_err(|_| self.unsound.store(true, Ordering::SeqCst));
         synced.map_err(StoreError::io("sync", path))?;
 
-        let index = Index::of(&file, extents).map_err(StoreError::io("read", path))?;
+        let index = index.map_err(StoreError::io("read", path))?;
         let checksum = index.write(&self.files.index())?;
         Ok(*self.state.lock().unwrap().index_checksum.insert(checksum))
     }

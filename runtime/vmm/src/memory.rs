@@ -53,7 +53,9 @@ impl Memory {
 
     fn within(self, (dir, version): &Cgroup) -> Self {
         let read = |file, key| number_after(key, &fs::read_to_string(dir.join(file)).ok()?);
-        let Some(limit) = read(version.limit, "") else { return self };
+        // Without a limit, the first version gives the largest number.
+        let limit = read(version.limit, "").filter(|limit| *limit < 1 << 62);
+        let Some(limit) = limit else { return self };
         let (used, inactive) = (read(version.used, ""), read("memory.stat", version.inactive));
         let held = used.unwrap_or(0).saturating_sub(inactive.unwrap_or(0));
         Self {

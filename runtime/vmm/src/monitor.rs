@@ -163,7 +163,11 @@ impl Monitor {
             Request::Release => self.machine.set_held(false).map_err(io::Error::other)?,
             Request::Quit => exit(),
             // The guest is none the worse if this fails.
-            Request::Trim => drop(self.machine.trim()),
+            Request::Trim => {
+                let _ = self.machine.trim();
+                // SAFETY: this only gives back what the allocator has free.
+                unsafe { libc::malloc_trim(0) };
+            }
             Request::Rebase(view) => {
                 let view = fds.view(view)?;
                 devices.block.with(|block| block.disk().rebase(view));

@@ -53,7 +53,7 @@ impl SandboxActor {
             return Err(Error::ShutDown);
         }
         if self.permit.is_none() {
-            self.permit = services.admission.admit(1)?.pop();
+            self.permit = services.admit(1)?.pop();
         }
         if let Some(Waiter::Start(plan, _)) = self.machine.transition_waiter() {
             let plan = Arc::clone(plan);

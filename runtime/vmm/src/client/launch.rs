@@ -122,10 +122,6 @@ impl Built {
         answer(&mut self.reader).await
     }
 
-    pub fn has_ended(&self) -> bool {
-        self.process.has_ended()
-    }
-
     /// Kills the process, and waits until it has given back all that it held.
     pub async fn kill(&self) {
         self.process.kill().await;
@@ -137,8 +133,8 @@ impl Loaded {
         self.built.set_aside().await
     }
 
-    pub fn as_built(&self) -> &Built {
-        &self.built
+    pub async fn kill(&self) {
+        self.built.kill().await;
     }
 
     /// Returns when the guest runs.

@@ -2,7 +2,6 @@
 
 use std::os::fd::OwnedFd;
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Signal, pidfd_send_signal};
 use tokio::io::unix::AsyncFd;
 
@@ -19,11 +18,6 @@ impl Process {
         // SAFETY: an `OwnedFd` keeps its one descriptor open until it is dropped.
         let pidfd = unsafe { AsyncFd::register(pidfd) }.doing("watch the VMM")?;
         Ok(Self { pid, pidfd, kill_on_drop })
-    }
-
-    pub fn has_ended(&self) -> bool {
-        let mut ended = [PollFd::new(self.pidfd.get_ref(), PollFlags::IN)];
-        poll(&mut ended, Some(&Timespec::default())) == Ok(1)
     }
 
     /// Kills the process, and waits until it has given back all that it held.
