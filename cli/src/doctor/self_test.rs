@@ -121,6 +121,11 @@ impl Test<'_> {
         self.check(&source, "the first guest")?;
         let (mut pauses, mut restores) = (Vec::new(), Vec::new());
         for generation in 1..=GENERATIONS {
+            // A guest's later BRANCHes find its changes in another way than its first.
+            if generation > 1 {
+                let earlier = BranchRequest::new(Some(&format!("earlier-{generation}")), true);
+                self.client.branch(&source, &earlier).context("cannot BRANCH")?;
+            }
             let request = BranchRequest::new(Some(&format!("branch-{generation}")), true);
             let branch = self.client.branch(&source, &request).context("cannot BRANCH")?;
             pauses.extend(branch.pause_us.map(|us| time(Duration::from_micros(us))));

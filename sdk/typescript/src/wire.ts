@@ -215,6 +215,7 @@ export interface components {
             env?: {
                 [key: string]: string;
             };
+            /** @description Whether memory that the snapshot never used gets huge pages, which are faster and cost more. */
             hugepages?: boolean;
             /** @description Each is suspended after this long with no call, stream or connection. */
             idle_suspend_secs?: number;
@@ -230,7 +231,7 @@ export interface components {
             /** @description All start, or none does. A workspace has one. */
             n?: number;
             network?: components["schemas"]["Network"];
-            /** @description This and `prewarm`, `live_fork` and `hugepages` tune forkd, and have no effect here. */
+            /** @description This, `prewarm` and `live_fork` tune forkd, and have no effect here. */
             per_child_netns?: boolean;
             prewarm?: boolean;
             /** @description Whether to renew the interpreter's generators. By default they are. */
