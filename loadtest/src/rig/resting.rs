@@ -9,12 +9,13 @@ use serde_json::{Value, json};
 use super::branching::hold;
 use super::linux::{Linux, ask_numpy};
 use super::{footprint, timed};
-use crate::contender::firecracker::FIRECRACKER;
+use crate::contender::firecracker::{FIRECRACKER, Firecracker, tap};
 use crate::contender::server::OFFSHOOT;
 use crate::contender::{Child, Children, Contender};
 use crate::report::{Report, Series, in_turns, millis};
 
 const MIB: f64 = (1 << 20) as f64;
+const LINKED: &str = "With a TAP";
 
 impl Linux<'_> {
     /// The contenders' children rest side by side. The first minute is left out, since a guest writes
@@ -22,7 +23,19 @@ impl Linux<'_> {
     pub fn idle(&self, report: &mut Report) -> Result<()> {
         let count = usize::from(self.options.n).div_ceil(5);
         let start = |contender| self.answered(contender, count).map(|(_, children)| children);
-        let all = self.local().into_iter().map(start).collect::<Result<Vec<_>>>()?;
+        let mut linked = None;
+        let mut all = self.local().into_iter().map(start).collect::<Result<Vec<_>>>()?;
+        let mut names = Vec::from_iter(self.local().iter().map(|contender| contender.name()));
+        // Linux wakes every five seconds to watch a network device, which Firecracker's others lack.
+        if let Some(program) = &self.options.firecracker {
+            let (slot, guest) = (&mut linked, &self.guest);
+            all.push(tap::inside(move |tap| {
+                let child =
+                    slot.insert(Firecracker::prepare(program, guest, Some(tap), 1)?).spawn(1)?;
+                ask_numpy(&*child.0[0]).map(|()| child)
+            })?);
+            names.push(LINKED);
+        }
         let cpu_times = |children: &Children<'_>| {
             let times = children.0.iter().map(|child| footprint::cpu_time(child.pid().as_slice()));
             times.collect::<Result<Vec<_>>>()
@@ -34,13 +47,16 @@ impl Linux<'_> {
         let idle = millis(began.elapsed());
 
         let mut series = Vec::new();
-        for ((contender, children), before) in self.local().into_iter().zip(&all).zip(before) {
+        for ((name, children), before) in names.into_iter().zip(&all).zip(before) {
             let used = cpu_times(children)?.into_iter().zip(before);
             let used = used.map(|(now, before)| millis(now.saturating_sub(before)) / idle * 1e3);
-            series.push(Series::new(contender.name(), used.collect()));
+            series.push(Series::new(name, used.collect()));
         }
         all.iter().flat_map(|children| &children.0).try_for_each(|child| ask_numpy(&**child))?;
-        report.compare("CPU of an idle child", "ms/s", series).at_most(1.1, FIRECRACKER);
+        report
+            .compare("CPU of an idle child", "ms/s", series)
+            .at_most(1.1, FIRECRACKER)
+            .at_most(1.1, LINKED);
         Ok(())
     }
 

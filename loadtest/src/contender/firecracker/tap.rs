@@ -15,7 +15,7 @@ pub fn inside<T: Send>(work: impl FnOnce(&str) -> Result<T> + Send) -> Result<T>
     let enter = || {
         // SAFETY: this leaves the table of descriptors shared.
         unsafe { unshare_unsafe(UnshareFlags::NEWNET) }.context(
-            "cannot make a network for Firecracker, which takes root; leave `work` out with --only",
+            "cannot make a network for Firecracker, which takes root; leave `work` and `idle` out with --only",
         )?;
         for line in [
             format!("tuntap add {NAME} mode tap"),
