@@ -9,7 +9,8 @@ prepare_work() {
     local program=${OFFSHOOT:-$target/debug/offshoot} archive=$target/busybox-image.tar
     [ -x "$program" ] || { echo "$program is missing; run cargo build, or set OFFSHOOT" >&2 && exit 1; }
     scripts/setup busybox-static umoci
-    unset "${!FORKD_@}" "${!OFFSHOOT_@}"
+    . scripts/daemon.sh
+    forget_settings
 
     work=$(mktemp -d)
     trap 'rm -rf "$work"' EXIT
