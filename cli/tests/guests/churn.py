@@ -42,7 +42,7 @@ class Block:
 
 
 def churn():
-    """The first two blocks are written all the time. The others rest, and now and then come or go."""
+    """Two blocks are written all the time. The others rest, and now and then come or go."""
     global turns
     next_swap = time.monotonic()
     while True:
