@@ -110,6 +110,12 @@ impl Daemon {
         self.setup.home.path()
     }
 
+    /// A client with a timeout starts a thread for each call, which the figures would include.
+    pub fn client_without_timeout(&self) -> Client {
+        let token = fs::read_to_string(self.home().join("token")).ok();
+        Client::new(self.client.url(), token.map(|token| token.trim().into()))
+    }
+
     pub fn pid(&self) -> Pid {
         Pid::from_child(&self.process)
     }

@@ -1,14 +1,21 @@
 //! The second half of a capture: from a guest's twin to a layer.
 
+use std::fs::File;
 use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
 
-use offshoot_store::{Contents, Draft, PAGE, Record, Saved, Stack};
+use offshoot_store::{Contents, Draft, PAGE, PartialChecksum, Record, Saved, Stack};
 use offshoot_vmm::client::Twin;
+use offshoot_vmm::protocol;
 
 use super::CaptureEvent;
 use crate::guest::{InheritedFiles, Services};
 use crate::model::{Error, Result, lift};
 use crate::support::{Sender, blocking};
+
+/// How often the file of a layer that is being written is looked at.
+const FOLLOW_PERIOD: Duration = Duration::from_millis(2);
 
 /// A sandbox's memory and files at one instant.
 pub struct Capture {
@@ -99,6 +106,15 @@ impl Capture {
     /// Waits for the twin. The source builds on the new layer as soon as that is whole, so its next
     /// capture does not wait for the disk.
     pub async fn write(self, services: &Arc<Services>) -> Result<Written> {
+        self.write_layer(services, false).await
+    }
+
+    /// The same for a capture that is to be synced, which begins while the twin writes.
+    pub async fn write_for_sync(self, services: &Arc<Services>) -> Result<Written> {
+        self.write_layer(services, true).await
+    }
+
+    async fn write_layer(self, services: &Arc<Services>, follows: bool) -> Result<Written> {
         let Self { mut record, source } = self;
         let LiveCapture { contents, twin, layer, open_files, mut report } = match source {
             Source::Live(live) => *live,
@@ -109,7 +125,7 @@ impl Capture {
                 return Ok(Written { record, contents, open_files: Default::default(), report });
             }
         };
-        let written = twin.written().await.map_err(|error| Error::Storage(error.to_string()))?;
+        let (written, begun) = wait_for(twin, follows.then_some(&layer)).await?;
         let stored = written.extents.iter().filter(|extent| extent.at.is_some());
         record.diff_bytes = Some(stored.map(|extent| extent.count.saturating_mul(PAGE)).sum());
         record.diff_us = Some(written.took.as_micros() as u64);
@@ -117,7 +133,9 @@ impl Capture {
         let services = Arc::clone(services);
         let contents = blocking(move || {
             let Contents { mut memory, disk, machine } = contents;
-            memory.push(layer.finish(written.extents));
+            let layer = layer.finish(written.extents);
+            begun.into_iter().for_each(|begun| layer.set_partial_checksum(begun));
+            memory.push(layer);
             let bounded = |stack: Stack| stack.bounded(&services.store).map_err(lift);
             Ok(Contents { memory: bounded(memory)?, disk: bounded(disk)?, machine })
         });
@@ -125,4 +143,24 @@ impl Capture {
         report.written(contents.clone());
         Ok(Written { record, contents, open_files, report })
     }
+}
+
+async fn wait_for(
+    twin: Twin,
+    followed: Option<&Draft>,
+) -> Result<(protocol::Written, Option<PartialChecksum>)> {
+    let (writing, ended) = mpsc::channel::<()>();
+    let written = async move {
+        let _writing = writing;
+        twin.written().await.map_err(|error| Error::Storage(error.to_string()))
+    };
+    let begun = async {
+        let path = followed?.path().to_owned();
+        let wait = move || ended.recv_timeout(FOLLOW_PERIOD) == Err(RecvTimeoutError::Timeout);
+        let follow = move || PartialChecksum::follow(&File::open(path)?, wait);
+        // The sync meets the same trouble, and reports it.
+        blocking(move || Ok(follow().ok())).await.ok()?
+    };
+    let (written, begun) = tokio::join!(written, begun);
+    Ok((written?, begun))
 }

@@ -144,10 +144,11 @@ async fn launch_anywhere(
     let forked = if vmms.ready() == 0 { Some(spawner.fork().await.map_err(lift)?) } else { None };
     let lease = lease.await?;
     // One of the pool's may have been killed while it waited. Any other trouble comes again below.
-    if let Some(loaded) = vmms.take(&lease).await
-        && let Ok(launched) = launch(services, options, async { Ok(loaded) }).await
-    {
-        return Ok((lease, launched));
+    if let Some(loaded) = vmms.take(&lease).await {
+        match launch(services, options, async { Ok(loaded) }).await {
+            Ok(launched) => return Ok((lease, launched)),
+            Err(error) => tracing::info!("a VMM of the pool's is replaced by a new one: {error}"),
+        }
     }
     let loaded = in_time(async {
         let forked = if let Some(forked) = forked { forked } else { spawner.fork().await? };

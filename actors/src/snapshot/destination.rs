@@ -62,7 +62,7 @@ impl Destination {
             self.lists_failure = is_polled;
             let (record, pages) = (&capture.record, capture.memory_pages());
             self.progress.send_modify(|view| view.info.describe(record, pages));
-            let written = capture.write(&self.services).await?;
+            let written = capture.write_for_sync(&self.services).await?;
             self.publish(written.record, written.contents).await?;
             written.report.count().await;
             Ok(())

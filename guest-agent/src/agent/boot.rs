@@ -16,12 +16,13 @@ const OPEN_FILES: Rlimit = Rlimit { current: Some(65_536), maximum: Some(1 << 20
 pub fn enter_image() -> io::Result<()> {
     early::load_drivers()?;
     // Neither reads nor a background initialiser should dirty the disk of every child.
+    // The disk is saved only with the RAM, so a file that replaces another need not be written at once.
     early::mount(
         system::modules::divide_disk().map_err(early::doing("divide the disk"))?,
         early::NEW_ROOT,
         "ext4",
         MountFlags::NOATIME,
-        c"noinit_itable,discard",
+        c"noinit_itable,discard,noauto_da_alloc",
     )?;
     early::switch_root()?;
 

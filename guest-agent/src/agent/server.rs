@@ -73,6 +73,9 @@ impl Server {
                 Request::Files(request) | Request::FilesAs(_, request)
                     if matches!(request.action, Action::Write(_) | Action::Unpack)
             );
+            if is_upload {
+                sys::widen_window(caller.connection());
+            }
             let done = |()| Reply::Done;
             let reply = match request {
                 Request::Ping => Ok(Reply::Pong(interpreter::describe())),

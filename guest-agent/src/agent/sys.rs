@@ -133,6 +133,18 @@ pub fn vsock_listen(port: u32) -> io::Result<OwnedFd> {
     Ok(socket)
 }
 
+/// Lets the host send a MiB ahead on this connection. With the default, a transfer often waits for credit.
+pub fn widen_window(connection: &File) {
+    const BUFFER_SIZE: libc::c_int = 0;
+    const BUFFER_MAX_SIZE: libc::c_int = 2;
+    let window: u64 = 1 << 20;
+    for option in [BUFFER_MAX_SIZE, BUFFER_SIZE] {
+        let (fd, value) = (connection.as_raw_fd(), (&raw const window).cast());
+        // SAFETY: the option's value is one `u64`, which outlives the call.
+        unsafe { libc::setsockopt(fd, libc::AF_VSOCK, option, value, 8) };
+    }
+}
+
 pub fn vsock_dial_host(port: u32) -> io::Result<OwnedFd> {
     vsock(libc::connect, libc::VMADDR_CID_HOST, port)
 }

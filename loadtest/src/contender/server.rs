@@ -40,7 +40,7 @@ struct Saved {
 
 impl Server {
     pub fn own(daemon: &Daemon) -> Self {
-        Self { name: OFFSHOOT, client: daemon.client.clone(), tag: TAG.into() }
+        Self { name: OFFSHOOT, client: daemon.client_without_timeout(), tag: TAG.into() }
     }
 
     pub fn other(url: &str, token: Option<String>, tag: &str) -> Self {

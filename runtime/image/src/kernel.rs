@@ -18,6 +18,8 @@ const GUEST_CMDLINE: &str = concat!(
     "reboot=t panic=-1 ",
     // Each of these would wake hundreds of idle children every second or two.
     "nowatchdog psi=0 deferred_probe_timeout=0 sysctl.vm.compaction_proactiveness=0 sysctl.vm.stat_interval=60 ",
+    // Debian clears every page and buffer that the kernel allocates, which slows file work by a tenth.
+    "init_on_alloc=0 ",
     // Otherwise each CPU keeps up to an eighth of the RAM after it is freed, and that is not reported.
     "sysctl.vm.percpu_pagelist_high_fraction=256",
 );

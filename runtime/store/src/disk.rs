@@ -172,6 +172,41 @@ impl PrivateDisk {
         Ok(())
     }
 
+    /// Returns the file and the offset at which these bytes can be read, if they lie in one piece.
+    pub fn place_of(&self, offset: u64, len: u64) -> Option<(&File, u64)> {
+        let pages = offset / PAGE..self.check(offset, len).ok()?.div_ceil(PAGE);
+        let all = |bitmap: &Bitmap, set| bitmap.runs(pages.clone()).eq([(set, pages.clone())]);
+        if !all(&self.top.written, false) {
+            let is_on_top = all(&self.top.written, true) && all(&self.top.solid, true);
+            return is_on_top.then_some((&self.top.file, offset));
+        }
+        let run = self.lower.map.within(pages.clone()).next()?;
+        let place = run.place.filter(|_| run.end() == pages.end)?;
+        Some((&self.lower.files[place.file], place.at * PAGE + offset % PAGE))
+    }
+
+    /// Has `write` put whole pages, none of which is zero, at this same offset of a file. Returns whether
+    /// it did. If not, they can be written again in any way.
+    pub fn write_solid(
+        &mut self,
+        offset: u64,
+        len: u64,
+        write: impl FnOnce(&File) -> bool,
+    ) -> bool {
+        let Ok(end) = self.check(offset, len) else { return false };
+        if len == 0 || !(offset | len).is_multiple_of(PAGE) {
+            return false;
+        }
+        let pages = offset / PAGE..end / PAGE;
+        self.top.touched.set(pages.clone(), true);
+        let is_written = write(&self.top.file);
+        if is_written {
+            self.top.written.set(pages.clone(), true);
+            self.top.solid.set(pages, true);
+        }
+        is_written
+    }
+
     /// Pages of zeros take no space. A write that failed can be tried again.
     pub fn write_at(&mut self, mut bytes: &[u8], mut offset: u64) -> io::Result<()> {
         self.check(offset, bytes.len() as u64)?;

@@ -2,18 +2,15 @@
 
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh64::Xxh64;
 
 use crate::envelope::Format;
 use crate::files::{Files, Folder};
-use crate::view::CHUNK_PAGES;
-use crate::{Extent, LayerId, PAGE, StoreError};
+use crate::{Extent, LayerId, PAGE, PartialChecksum, StoreError};
 
 const INDEX: Format = Format { kind: "layer", version: 1 };
 const LABEL: Format = Format { kind: "label", version: 1 };
@@ -52,7 +49,7 @@ pub struct Layer {
     pub(crate) files: Files,
     state: Mutex<State>,
     /// Held during a sync. The kernel reports a failed write only once, and may forget the pages.
-    syncing: Mutex<()>,
+    syncing: Mutex<Option<Box<PartialChecksum>>>,
     /// Held while it is read against its checksum, which nothing but another reader should wait for.
     verifying: Mutex<()>,
     unsound: AtomicBool,
@@ -91,7 +88,11 @@ pub(crate) struct Index {
 
 impl Index {
     pub fn of(file: &File, extents: Arc<[Extent]>) -> io::Result<Self> {
-        Ok(Self { pages_checksum: checksum(file, &extents)?, extents })
+        Self::continued(PartialChecksum::default(), file, extents)
+    }
+
+    fn continued(begun: PartialChecksum, file: &File, extents: Arc<[Extent]>) -> io::Result<Self> {
+        Ok(Self { pages_checksum: begun.finish(file, &extents)?, extents })
     }
 
     pub fn read(path: &Path, expected: Option<u64>) -> Result<Self, StoreError> {
@@ -198,8 +199,9 @@ impl Layer {
         if Extent::check(&extents, len / PAGE).is_none() {
             return Err(StoreError::damaged(path, "it does not hold the pages that it should"));
         }
+        let checksum = || PartialChecksum::default().finish(&file, &extents);
         if let Some(expected) = expected
-            && expected != checksum(&file, &extents).map_err(StoreError::io("read", path))?
+            && expected != checksum().map_err(StoreError::io("read", path))?
         {
             return Err(StoreError::damaged(path, "its checksum does not match"));
         }
@@ -207,10 +209,15 @@ impl Layer {
         Ok((state.file.insert(Arc::new(file)).clone(), state.extents.insert(extents).clone()))
     }
 
+    /// Spares its sync from reading the pages that this sum has.
+    pub fn set_partial_checksum(&self, begun: PartialChecksum) {
+        *self.syncing.lock().unwrap() = Some(begun.into());
+    }
+
     /// Makes the layer durable, but for its folder. Gives the checksum of its index.
     pub(crate) fn persist(&self, pages: u64) -> Result<u64, StoreError> {
         // This lock is not the state's, so children can start from the layer meanwhile.
-        let _alone = self.syncing.lock().unwrap();
+        let mut alone = self.syncing.lock().unwrap();
         let ((file, extents), path) = (self.open(pages)?, &self.files.pages);
         if let Some(checksum) = self.state.lock().unwrap().index_checksum {
             return Ok(checksum);
@@ -218,9 +225,10 @@ impl Layer {
         if !self.is_sound() {
             return Err(StoreError::damaged(path, "the disk failed to take some of its pages"));
         }
+        let begun = *alone.take().unwrap_or_default();
         let (synced, index) = std::thread::scope(|scope| {
             // The pages are read for their checksum while the disk takes them.
-            let read = || Index::of(&file, Arc::clone(&extents));
+            let read = || Index::continued(begun.clone(), &file, Arc::clone(&extents));
             let reader = std::thread::Builder::new().spawn_scoped(scope, read);
             let synced = file.sync_all();
             (
@@ -240,17 +248,4 @@ impl Layer {
     pub(crate) fn mark_verified(&self) {
         self.state.lock().unwrap().was_verified = true;
     }
-}
-
-fn checksum(file: &File, extents: &[Extent]) -> io::Result<u64> {
-    let mut hasher = Xxh64::new(0);
-    let mut buffer = vec![0; (CHUNK_PAGES * PAGE) as usize];
-    for (start, end) in extents.iter().filter_map(|e| Some((e.at?, e.at? + e.count))) {
-        for at in (start..end).step_by(CHUNK_PAGES as usize) {
-            let chunk = &mut buffer[..(CHUNK_PAGES.min(end - at) * PAGE) as usize];
-            file.read_exact_at(chunk, at * PAGE)?;
-            hasher.update(chunk);
-        }
-    }
-    Ok(hasher.digest())
 }

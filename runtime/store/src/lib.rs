@@ -6,6 +6,7 @@
 //! `docs/formats.md` describes the files.
 
 mod bitmap;
+mod checksum;
 mod disk;
 mod envelope;
 mod error;
@@ -26,6 +27,7 @@ mod view;
 mod workspace;
 mod writer;
 
+pub use checksum::PartialChecksum;
 pub use disk::{Frozen, PrivateDisk};
 pub use error::StoreError;
 pub use files::LayerId;

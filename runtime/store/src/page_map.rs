@@ -95,6 +95,27 @@ impl PageMap {
         map
     }
 
+    /// Returns runs that make this map when they are laid over zeros in order. An extent of the bottom
+    /// file comes in one piece, however often other layers cut it.
+    pub fn fewest_mappings(&self) -> Vec<Run> {
+        let is_bottom = |run: &&Run| run.place.is_some_and(|place| place.file == 0);
+        let shift = |run: &Run| run.place.map(|place| place.at.wrapping_sub(run.first));
+        let mut bottom: Vec<Run> = Vec::new();
+        for run in self.0.iter().filter(is_bottom) {
+            match bottom.last_mut() {
+                Some(last) if shift(last) == shift(run) => last.count = run.end() - last.first,
+                _ => bottom.push(*run),
+            }
+        }
+        let is_over_bottom = |run: &Run| {
+            let next = bottom.partition_point(|below| below.end() <= run.first);
+            bottom.get(next).is_some_and(|below| below.first <= run.first)
+        };
+        let above = self.0.iter().filter(|run| !is_bottom(run));
+        let above = above.filter(|run| run.place.is_some() || is_over_bottom(run));
+        bottom.iter().chain(above).copied().collect()
+    }
+
     /// Appends pages, joining them to the last run if they continue it.
     pub(crate) fn push(&mut self, count: u64, place: Option<Place>) {
         let first = self.pages();

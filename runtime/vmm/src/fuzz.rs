@@ -69,7 +69,7 @@ pub fn virtqueues(bytes: &[u8]) {
     let mut net = Net::default();
     net.plug(Some(tap.into()));
     drive(net, bytes);
-    drive(Balloon::default(), bytes);
+    drive(Balloon, bytes);
 }
 
 pub fn vsock(bytes: &[u8]) {

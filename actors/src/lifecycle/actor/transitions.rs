@@ -233,7 +233,7 @@ async fn save(
     capture: Capture,
     workspace: Option<&WorkspaceName>,
 ) -> Result<Saved> {
-    let (written, services) = (capture.write(services).await?, Arc::clone(services));
+    let (written, services) = (capture.write_for_sync(services).await?, Arc::clone(services));
     let record =
         Record { description: workspace.map(WorkspaceName::state_description), ..written.record };
     blocking(move || {

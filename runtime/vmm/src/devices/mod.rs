@@ -91,7 +91,7 @@ impl Devices {
             block: Transport::new(vm, block, ram, Block::new(disk))?,
             vsock: Transport::new(vm, vsock, ram, Vsock::new().doing("create the vsock device")?)?,
             net: Transport::new(vm, net, ram, Net::default())?,
-            balloon: Transport::new(vm, balloon, ram, Balloon::default())?,
+            balloon: Transport::new(vm, balloon, ram, Balloon)?,
         })
     }
 

@@ -38,6 +38,8 @@ const COMMON: &[c_long] = &[
 const DEVICES: &[c_long] = &[
     SYS_readv,
     SYS_writev,
+    SYS_preadv,
+    SYS_pwritev,
     SYS_fallocate,
     SYS_fstat,
     SYS_shutdown,

@@ -28,9 +28,10 @@ use self::sharing::{FirstMapping, Sharing};
 pub use self::state::{MachineState, with_working_set};
 use crate::cpu::Leaves;
 use crate::devices::Devices;
+use crate::devices::virtio::balloon::Balloon;
 use crate::error::{Context, Result};
 use crate::host::Host;
-use crate::pages::Pages;
+use crate::pages::{Pages, union};
 use crate::vcpu::Vcpus;
 use crate::working_set::WorkingSet;
 
@@ -98,8 +99,15 @@ impl Machine {
     pub fn serve_balloon(&mut self) {
         // The guest may write to a page again as soon as its report is answered.
         let _ = self.changes.read_log(&self.ram, &self.vm);
-        self.devices.balloon.work();
-        self.changes.note_freed(&self.devices.balloon.with(|balloon| balloon.take_freed()));
+        let mut freed = Pages::new();
+        let free = |pages| {
+            // SAFETY: no device works, so only the guest could be using them.
+            if unsafe { self.ram.free(&pages) }.is_ok() {
+                freed.push(pages);
+            }
+        };
+        self.devices.balloon.work_by(|_, queues, ram| Balloon::take_report(queues, ram, free));
+        self.changes.note_freed(&union(&freed, &[]));
     }
 
     pub fn devices(&self) -> &Devices {

@@ -17,12 +17,16 @@ use vm_memory::{
 
 use super::layout::{HOLE_END, HOLE_START};
 use crate::error::{Context, Result};
-use crate::pages::{Pages, push_bits};
+use crate::pages::{Pages, count, push_bits, union};
 
 const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 const PRIVATE: MapFlags = MapFlags::PRIVATE.union(MapFlags::NORESERVE);
 const FIXED: MapFlags = PRIVATE.union(MapFlags::FIXED);
 const HUGE_PAGE: usize = 2 << 20;
+/// A guest that has freed so many pages gets huge pages for all its new memory.
+const FREED_FOR_HUGE_PAGES: u64 = (16 << 20) / PAGE;
+/// Each costs up to two mappings.
+const MOST_RENEWED_RANGES: usize = 2048;
 
 /// The RAM as devices see it. It notes the pages that they write, which KVM cannot see.
 pub type GuestRam = GuestMemoryMmap<AtomicBitmap>;
@@ -35,6 +39,8 @@ pub struct Ram {
     guest: GuestRam,
     /// What a page reads as while it has no private copy.
     view: View,
+    /// What has been freed, and then mapped anew for huge pages.
+    renewed: Pages,
 }
 
 impl Ram {
@@ -46,7 +52,8 @@ impl Ram {
             mmap_anonymous(std::ptr::null_mut(), len as usize + HUGE_PAGE, READ_WRITE, PRIVATE)
         };
         let reserved = reserved.doing("reserve the guest's RAM")?;
-        let mut ram = Self { reserved, len, guest: GuestRam::new(), view: View::zeros(pages) };
+        let view = View::zeros(pages);
+        let mut ram = Self { reserved, len, guest: GuestRam::new(), view, renewed: Pages::new() };
         // In a child, a huge page would turn a written byte into 2 MiB of its own.
         let _ = ram.advise(&(0..pages), Advice::LinuxNoHugepage);
 
@@ -68,11 +75,10 @@ impl Ram {
         if view.map.pages() != self.pages() {
             return Err("it has another size than the RAM").doing("map a layer");
         }
-        for run in view.map.runs() {
-            let Some(Place { file, at }) = run.place else { continue };
+        for run in view.map.fewest_mappings() {
+            let source = run.place.map(|Place { file, at }| (&view.files[file], at));
             // SAFETY: nothing uses the RAM yet.
-            unsafe { self.map(&(run.first..run.end()), Some((&view.files[file], at))) }
-                .doing("map a layer")?;
+            unsafe { self.map(&(run.first..run.end()), source) }.doing("map a layer")?;
         }
         self.view = view;
         Ok(())
@@ -194,6 +200,31 @@ impl Ram {
         Ok(same)
     }
 
+    /// Drops the private copies of pages that the guest has no use for.
+    ///
+    /// Linux puts the pages that it has reported last in line, so a guest that goes on filling and freeing
+    /// memory always faults new pages in. Such a guest gets huge pages, which take one fault each.
+    ///
+    /// # Safety
+    ///
+    /// Nothing but the guest may use these pages during the call.
+    pub unsafe fn free(&mut self, pages: &Range<u64>) -> io::Result<()> {
+        let is_whole = (pages.start | pages.end).is_multiple_of(HUGE_PAGE as u64 / PAGE);
+        if !is_whole || self.renewed.len() >= MOST_RENEWED_RANGES {
+            return Ok(self.advise(pages, Advice::LinuxDontNeed)?);
+        }
+        // Only a new mapping also frees the page table, which would be in a huge page's way.
+        // SAFETY: KVM follows the change, and the caller keeps all else away.
+        unsafe { self.replace(pages, None) }?;
+        let _ = self.advise(pages, Advice::LinuxHugepage);
+        let before = count(&self.renewed);
+        self.renewed = union(&self.renewed, std::slice::from_ref(pages));
+        if before < FREED_FOR_HUGE_PAGES && count(&self.renewed) >= FREED_FOR_HUGE_PAGES {
+            self.use_huge_pages();
+        }
+        Ok(())
+    }
+
     /// Drops the private copies of `pages`, and reads them from a file from now on, or else as zeros.
     /// The source is the file, and the page of it at which they start.
     ///
@@ -254,5 +285,59 @@ impl Drop for Ram {
     fn drop(&mut self) {
         // SAFETY: this value owns the mapping, and outlives its users.
         let _ = unsafe { munmap(self.reserved, self.len as usize + HUGE_PAGE) };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::FileExt;
+
+    use super::*;
+
+    fn first_bytes(ram: &Ram) -> Vec<u8> {
+        // SAFETY: only this thread has the RAM.
+        unsafe { ram.as_bytes() }.iter().step_by(PAGE as usize).copied().collect()
+    }
+
+    /// A layer in whose file each page starts with its number plus `base`.
+    fn push_layer(view: &mut View, base: u8, extents: &[(u64, u64, Option<u64>)]) {
+        let file = tempfile::tempfile().unwrap();
+        (0..40).for_each(|n| file.write_all_at(&[base + n as u8], n * PAGE).unwrap());
+        file.set_len(2048 * PAGE).unwrap();
+        let extents = extents.iter().map(|&(first, count, at)| Extent { first, count, at });
+        view.push(file.into(), &Vec::from_iter(extents));
+    }
+
+    #[test]
+    fn a_bottom_layer_that_others_cut_is_mapped_once_and_shows_only_between_them() {
+        let mut view = View::zeros(16);
+        push_layer(&mut view, 10, &[(1, 10, Some(0)), (12, 3, Some(10))]);
+        push_layer(&mut view, 50, &[(0, 2, Some(0)), (4, 1, Some(2)), (6, 2, None), (14, 1, None)]);
+        push_layer(&mut view, 90, &[(9, 1, Some(0))]);
+        assert_eq!(view.map.fewest_mappings().len(), 6);
+        let mut ram = Ram::new(16).unwrap();
+
+        ram.load(view).unwrap();
+
+        assert_eq!(first_bytes(&ram), [50, 51, 11, 12, 52, 14, 0, 0, 17, 90, 19, 0, 20, 21, 0, 0]);
+    }
+
+    #[test]
+    fn a_freed_page_reads_as_the_view_says_and_its_neighbours_keep_their_writes() {
+        let (mut ram, mut view) = (Ram::new(2048).unwrap(), View::zeros(2048));
+        push_layer(&mut view, 10, &[(0, 20, Some(0)), (512, 600, Some(20))]);
+        ram.load(view).unwrap();
+        ram.slice(&(0..2048)).unwrap().copy_from(&vec![7u8; 2048 * PAGE as usize]);
+
+        for pages in [1..2, 512..1024] {
+            // SAFETY: only this thread has the RAM.
+            unsafe { ram.free(&pages) }.unwrap();
+        }
+
+        let mut expected = vec![7; 2048];
+        expected[1] = 11;
+        expected[512..1024].fill(0);
+        assert_eq!(first_bytes(&ram), expected);
+        assert!(ram.view().map.within(512..1024).all(|run| run.place.is_none()));
     }
 }

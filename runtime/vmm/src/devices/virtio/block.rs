@@ -2,11 +2,15 @@
 //!
 //! It offers no flush: the disk means nothing without the RAM, and both become durable at a BRANCH.
 
+use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
+use std::os::fd::AsRawFd;
 
 use offshoot_store::{PAGE, PrivateDisk};
 use virtio_queue::{Queue, QueueOwnedT};
+use vm_memory::Bytes;
 
+use super::segments::Segments;
 use super::{Chain, Device, Progress, Reader, Writer, complete, pop};
 use crate::machine::GuestRam;
 
@@ -24,6 +28,7 @@ const MAX_RANGES: u32 = 8;
 /// The size of `virtio_blk_discard_write_zeroes`, and its one flag.
 const RANGE_LEN: usize = 16;
 const UNMAP: u32 = 1;
+const HEADER_LEN: u32 = 16;
 const REQUESTS_PER_TURN: usize = 16;
 const CHUNK: usize = 128 << 10;
 
@@ -35,6 +40,9 @@ const WRITE_ZEROES: u32 = 13;
 const OK: u8 = 0;
 const IO_ERROR: u8 = 1;
 const UNSUPPORTED: u8 = 2;
+
+type Transfer =
+    unsafe extern "C" fn(libc::c_int, *const libc::iovec, libc::c_int, libc::off_t) -> isize;
 
 pub struct Block {
     disk: PrivateDisk,
@@ -52,6 +60,9 @@ impl Block {
 
     /// Gives how many bytes were written to the guest, or `None` if the host's disk is full.
     fn serve(&mut self, chain: Chain<'_>, ram: &GuestRam) -> Option<usize> {
+        if let Some(written) = self.serve_directly(chain.clone(), ram) {
+            return Some(written);
+        }
         let (Ok(mut input), Ok(mut output)) = (chain.clone().reader(ram), chain.writer(ram)) else {
             return Some(0);
         };
@@ -67,6 +78,39 @@ impl Block {
             Err(_) => IO_ERROR,
         };
         Some(output.bytes_written() + status.write(&[code]).unwrap_or(0))
+    }
+
+    /// Serves the usual read or write with one system call on the guest's own buffers. Any other, and
+    /// any that fails, is left to be served in full through the buffer.
+    fn serve_directly(&mut self, chain: Chain<'_>, ram: &GuestRam) -> Option<usize> {
+        let parts = Vec::from_iter(chain.take(MAX_SEGMENTS as usize + 3));
+        let [header, data @ .., status] = &parts[..] else { return None };
+        let is_usual = (header.len(), header.is_write_only()) == (HEADER_LEN, false)
+            && (status.len(), status.is_write_only(), status.has_next()) == (1, true, false)
+            && data.len() <= MAX_SEGMENTS as usize
+            && data.iter().all(|buffer| buffer.len() <= MAX_SEGMENT_LEN);
+        let [kind, sector]: [u64; 2] = ram.read_obj(header.addr()).ok().filter(|_| is_usual)?;
+        let (kind, start) = (kind as u32, sector.checked_mul(SECTOR)?);
+        let segments = Segments::new(data, ram, kind == READ)?;
+        let len = segments.len();
+        let transfer = |call: Transfer, file: &File, at: u64| {
+            // SAFETY: the call uses only the buffers that it is given.
+            let call = |buffers, count| unsafe { call(file.as_raw_fd(), buffers, count, at as _) };
+            segments.transfer(call).is_ok_and(|moved| moved == len)
+        };
+        let is_done = match kind {
+            READ => {
+                let (file, at) = self.disk.place_of(start, len as u64)?;
+                transfer(libc::preadv, file, at)
+            }
+            WRITE if segments.are_solid_pages() => {
+                self.disk
+                    .write_solid(start, len as u64, |file| transfer(libc::pwritev, file, start))
+            }
+            _ => false,
+        };
+        is_done.then(|| ram.write_obj(OK, status.addr()).ok())??;
+        Some(if kind == READ { len + 1 } else { 1 })
     }
 
     fn transfer(&mut self, input: &mut Reader<'_>, output: &mut Writer<'_>) -> io::Result<()> {

@@ -145,6 +145,14 @@ impl<D: Device> Transport<D> {
 
     /// Gives the device a turn, and interrupts the guest if it wants to hear of the results.
     pub fn work(&self) -> Progress {
+        self.work_by(D::work)
+    }
+
+    /// The same, with another function in place of the device's own.
+    pub fn work_by(
+        &self,
+        work: impl FnOnce(&mut D, &mut [Queue], &GuestRam) -> Progress,
+    ) -> Progress {
         let _ = self.doorbell.read();
         let Inner { device, registers, queues } = &mut *self.inner.lock().unwrap();
         let usable = |queue: &Queue| queue.is_valid(&self.ram);
@@ -153,7 +161,7 @@ impl<D: Device> Transport<D> {
             return Progress::Idle;
         }
         let before: Vec<_> = queues.iter().map(Queue::next_used).collect();
-        let progress = device.work(queues, &self.ram);
+        let progress = work(device, queues, &self.ram);
 
         let mut wanted = false;
         for (queue, before) in queues.iter_mut().zip(before) {

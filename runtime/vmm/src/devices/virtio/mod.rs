@@ -4,6 +4,7 @@ pub mod balloon;
 pub mod block;
 pub mod mmio;
 pub mod net;
+mod segments;
 pub mod vsock;
 
 use virtio_queue::{DescriptorChain, Queue, QueueT};

@@ -7,9 +7,8 @@ use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 
 use virtio_queue::{Queue, QueueOwnedT};
-use vm_memory::GuestMemoryBackend;
-use vm_memory::bitmap::Bitmap;
 
+use super::segments::Segments;
 use super::{Chain, Device, Progress, complete, pop};
 use crate::machine::GuestRam;
 
@@ -105,30 +104,12 @@ impl Net {
 
 /// One frame. Gives its length.
 fn transfer(tap: &OwnedFd, chain: Chain<'_>, ram: &GuestRam, to_guest: bool) -> io::Result<usize> {
-    let mut slices = Vec::with_capacity(MAX_SEGMENTS);
-    for descriptor in chain {
-        let slice = ram.get_slice(descriptor.addr(), descriptor.len() as usize).ok();
-        let fits = descriptor.is_write_only() == to_guest && slices.len() < MAX_SEGMENTS;
-        slices.push(slice.filter(|_| fits).ok_or(io::ErrorKind::InvalidInput)?);
-    }
-    let segments = Vec::from_iter(slices.iter().map(|slice| libc::iovec {
-        iov_base: slice.ptr_guard_mut().as_ptr().cast(),
-        iov_len: slice.len(),
-    }));
+    let buffers = Vec::from_iter(chain.take(MAX_SEGMENTS + 1));
+    let segments = Segments::new(&buffers, ram, to_guest).filter(|_| buffers.len() <= MAX_SEGMENTS);
+    let segments = segments.ok_or(io::ErrorKind::InvalidInput)?;
     let call: Transfer = if to_guest { libc::readv } else { libc::writev };
-    // SAFETY: every segment lies in the guest's RAM, which stays mapped, and which no reference covers.
-    let len = unsafe { call(tap.as_raw_fd(), segments.as_ptr(), segments.len() as _) };
-    let len = usize::try_from(len).map_err(|_| io::Error::last_os_error())?;
-    // A TAP gives a frame's full length even if it had to cut it.
-    let mut moved = 0;
-    for slice in &slices {
-        let part = slice.len().min(len - moved);
-        if to_guest {
-            slice.bitmap().mark_dirty(0, part);
-        }
-        moved += part;
-    }
-    Ok(moved)
+    // SAFETY: the call uses only the buffers that it is given.
+    segments.transfer(|buffers, count| unsafe { call(tap.as_raw_fd(), buffers, count) })
 }
 
 impl Device for Net {

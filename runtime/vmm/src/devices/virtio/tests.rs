@@ -191,8 +191,7 @@ fn a_frame_waits_for_a_tap_and_one_outside_the_ram_is_dropped() {
 
 #[test]
 fn only_whole_pages_of_ram_are_freed_by_a_report() {
-    let (ram, mut balloon) = (ram(), balloon::Balloon::default());
-    ram.write_slice(&[7; 5 * 4096], GuestAddress(DATA)).unwrap();
+    let (ram, mut freed) = (ram(), Vec::new());
     let ranges = [
         (DATA, 8192),
         (DATA + 8193, 4096),
@@ -204,10 +203,67 @@ fn only_whole_pages_of_ram_are_freed_by_a_report() {
     parts.push((DATA + 4 * 4096, 4096, 0));
     let mut queues = [&[][..], &[], &parts].map(|parts| queue_with(&ram, 0, parts));
 
-    balloon.work(&mut queues, &ram);
+    balloon::Balloon::take_report(&mut queues, &ram, |pages| freed.push(pages));
 
-    let bytes =
-        [0, 1, 2, 3, 4].map(|page| ram.read_obj::<u8>(GuestAddress(DATA + page * 4096)).unwrap());
-    assert_eq!((bytes, queues[2].next_used()), ([0, 0, 7, 7, 7], 1));
-    assert_eq!(balloon.take_freed(), vec![DATA / 4096..DATA / 4096 + 2; 1]);
+    assert_eq!(queues[2].next_used(), 1);
+    assert_eq!(freed, vec![DATA / 4096..DATA / 4096 + 2; 1]);
+}
+
+/// Sends one read or write, in buffers of these lengths, and returns its status.
+fn request(block: &mut Block, ram: &GuestRam, kind: u32, sector: u64, lengths: &[u32]) -> u8 {
+    ram.write_obj([u64::from(kind), sector], GuestAddress(HEADER)).unwrap();
+    let (mut parts, mut at) = (vec![(HEADER, 16, NEXT)], DATA);
+    for &len in lengths {
+        parts.push((at, len, if kind == 0 { NEXT | WRITABLE } else { NEXT }));
+        at += u64::from(len);
+    }
+    parts.push((STATUS, 1, WRITABLE));
+    block.work(&mut [queue_with(ram, 0, &parts)], ram);
+    ram.read_obj(GuestAddress(STATUS)).unwrap()
+}
+
+#[test]
+fn a_disk_holds_the_same_whether_or_not_a_request_can_go_straight_to_its_file() {
+    let (ram, mut lower, mut model) = (ram(), View::zeros(16), vec![0u8; 16 * 4096]);
+    let layer = tempfile::tempfile().unwrap();
+    let stored = Vec::from_iter((0..6 * 4096).map(|n| (n / 512 + 100) as u8));
+    std::io::Write::write_all(&mut &layer, &stored).unwrap();
+    lower.push(layer.into(), &[offshoot_store::Extent { first: 4, count: 5, at: Some(1) }]);
+    model[4 * 4096..9 * 4096].copy_from_slice(&stored[4096..]);
+    let mut block = Block::new(PrivateDisk::new(lower, tempfile::tempfile().unwrap()));
+    let shapes: [&[u32]; 4] = [&[4096], &[8192, 4096], &[512], &[512, 3584, 4096]];
+    let requests = || (0..100).step_by(4).flat_map(|sector| shapes.map(|shape| (sector, shape)));
+    let range = |sector: u64, shape: &[u32]| {
+        sector as usize * 512..sector as usize * 512 + shape.iter().sum::<u32>() as usize
+    };
+
+    for (turn, (sector, shape)) in requests().step_by(7).enumerate() {
+        for (sector, shape) in requests() {
+            let mut read = vec![0xEE; range(sector, shape).len()];
+            ram.write_slice(&read, GuestAddress(DATA)).unwrap();
+            assert_eq!(request(&mut block, &ram, 0, sector, shape), 0);
+            ram.read_slice(&mut read, GuestAddress(DATA)).unwrap();
+            assert!(read == model[range(sector, shape)], "{turn}: {sector} {shape:?}");
+        }
+        let bytes = &mut model[range(sector, shape)];
+        bytes.fill((turn % 3) as u8);
+        ram.write_slice(bytes, GuestAddress(DATA)).unwrap();
+        assert_eq!(request(&mut block, &ram, 1, sector, shape), 0);
+    }
+}
+
+#[test]
+fn a_direct_read_is_noted_as_a_write_to_the_ram_and_a_page_of_zeros_takes_no_space() {
+    let (ram, fresh) = (ram(), ram());
+    let mut block = Block::new(PrivateDisk::new(View::zeros(4), tempfile::tempfile().unwrap()));
+    ram.write_obj(1u8, GuestAddress(DATA + 4095)).unwrap();
+
+    request(&mut block, &ram, 1, 0, &[4096]);
+    request(&mut block, &ram, 1, 8, &[8192]);
+    request(&mut block, &fresh, 0, 0, &[8192]);
+
+    assert_eq!(block.disk().written_bytes(), 2 * 4096);
+    let noted = fresh.iter().next().unwrap().bitmap();
+    let is_noted = [0, 1, 2].map(|page| noted.dirty_at(DATA as usize + page * 4096));
+    assert_eq!(is_noted, [true, true, false]);
 }
