@@ -18,6 +18,7 @@ HEADER = "Generated from the OpenAPI document by sdk/generate_wire.py. Do not ed
 
 # A schema's name in the document, and its name in an SDK. TypeScript's names are forkd's.
 SHARED_NAMES = {
+    "Connection": "ConnectionInfo",
     "Event": "SandboxEvent",
     "FileInfo": "FileInfo",
     "Job": "JobInfo",
@@ -25,6 +26,7 @@ SHARED_NAMES = {
     "Mount": "Mount",
     "Network": "Network",
     "Sandbox": "SandboxInfo",
+    "Secret": "SecretInfo",
     "Session": "SessionInfo",
     "Snapshot": "SnapshotInfo",
     "Usage": "Usage",

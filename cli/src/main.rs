@@ -18,6 +18,7 @@ mod lineage;
 mod log;
 mod mcp;
 mod moving;
+mod network;
 mod print;
 mod produced;
 mod progress;
@@ -127,6 +128,9 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
         Verb::Suspend(args) => sandboxes::suspend(&daemon, &args.ids, out),
         Verb::Resume(args) => sandboxes::resume(&daemon, &args.ids, out),
         Verb::Update(args) => sandboxes::update(&daemon, args, out),
+        Verb::Network { id, network } => network::set(&daemon, &id, network, out),
+        Verb::Connections { id } => network::connections(&daemon, &id, out),
+        Verb::Secret(verb) => network::secret(&daemon, verb, out),
         Verb::Events => events::run(&daemon, out),
         Verb::Kill(args) => sandboxes::kill(&daemon, args, out),
         Verb::Logs(target) => work::logs(&daemon, &target, out),

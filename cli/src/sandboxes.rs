@@ -5,7 +5,7 @@ use std::time::Instant;
 use anyhow::{Result, bail};
 use offshoot::Tag;
 use offshoot_api::client::{Client, ClientError};
-use offshoot_api::types::{Network, Sandbox, SandboxQuery, SpawnRequest, UpdateRequest};
+use offshoot_api::types::{Sandbox, SandboxQuery, SpawnRequest, UpdateRequest};
 
 use crate::args::{Children, Kill, Ls, Settings, Update};
 use crate::connect::{Daemon, refuse_first_release};
@@ -44,9 +44,9 @@ pub fn start(
 
 /// For one sandbox.
 pub fn request(tag: Option<&Tag>, settings: Settings) -> SpawnRequest {
-    let allow = Some(settings.allow).filter(|entries| !entries.is_empty());
     SpawnRequest {
-        network: Some(Network { egress: settings.egress, allow, error: None }),
+        network: Some(settings.network.into()),
+        secrets: Some(settings.secret).filter(|names| settings.no_secrets || !names.is_empty()),
         mounts: Some(settings.mount).filter(|mounts| settings.no_mounts || !mounts.is_empty()),
         env: Some(settings.env.into_iter().collect()),
         labels: (!settings.label.is_empty()).then(|| settings.label.into_iter().collect()),

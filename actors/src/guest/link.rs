@@ -11,7 +11,7 @@ use std::collections::VecDeque;
 use std::os::fd::OwnedFd;
 use std::sync::Mutex;
 
-use offshoot_net::{Gate, Link, LinkError, OnConnect};
+use offshoot_net::{Link, LinkError, OnConnect, Traffic};
 use ractor::{Actor, ActorId, ActorProcessingErr, ActorRef};
 
 use crate::support::{OwnedTask, Reply, Supervisor, ask};
@@ -21,7 +21,7 @@ const POOL_SIZE: usize = 4;
 /// What a link can be asked.
 pub enum LinkMsg {
     /// Serve a guest under this policy. Gives the TAP, or why there is none.
-    Attach(Gate, OnConnect, Reply<Result<OwnedFd, String>>),
+    Attach(Traffic, OnConnect, Reply<Result<OwnedFd, String>>),
     /// For a test of its supervision.
     Crash,
 }
@@ -51,7 +51,7 @@ impl Actor for LinkActor {
         message: LinkMsg,
         phase: &mut Phase,
     ) -> Result<(), ActorProcessingErr> {
-        let LinkMsg::Attach(gate, on_connect, reply) = message else {
+        let LinkMsg::Attach(traffic, on_connect, reply) = message else {
             return Err("it was told to crash".into());
         };
         let Phase::Ready(ready) = phase else { return Ok(()) };
@@ -63,7 +63,7 @@ impl Actor for LinkActor {
             // The actor ends with its task, also if that panics.
             let owner = HeldLink(myself);
             let _task = OwnedTask::spawn(async move {
-                let error = link.serve(gate, on_connect).await;
+                let error = link.serve(traffic, on_connect).await;
                 tracing::warn!("a link broke: {error}");
                 drop(owner);
             });
@@ -83,8 +83,8 @@ fn explain(error: &LinkError) -> String {
 pub struct HeldLink(ActorRef<LinkMsg>);
 
 impl HeldLink {
-    pub async fn attach(&self, gate: Gate, on_connect: OnConnect) -> Result<OwnedFd, String> {
-        let attached = ask(&self.0, |reply| LinkMsg::Attach(gate, on_connect, reply)).await;
+    pub async fn attach(&self, traffic: Traffic, on_connect: OnConnect) -> Result<OwnedFd, String> {
+        let attached = ask(&self.0, |reply| LinkMsg::Attach(traffic, on_connect, reply)).await;
         attached.unwrap_or_else(|| Err("its link ended".into()))
     }
 

@@ -10,6 +10,7 @@ mod link;
 mod mounts;
 mod pool;
 mod rehearsal;
+pub mod secrets;
 mod services;
 mod start;
 
@@ -26,4 +27,6 @@ pub use self::mounts::{InheritedFiles, Mounts};
 pub use self::pool::VmmPool;
 pub use self::rehearsal::rehearse;
 pub use self::services::Services;
-pub use self::start::{Origin, Plan, RESTORE_LIMIT, ReadyGuest, console_end, entropy, start};
+pub use self::start::{
+    Origin, Plan, RESTORE_LIMIT, ReadyGuest, console_end, refresh_in_place, start,
+};

@@ -5,6 +5,7 @@ use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use offshoot_folder::Allowed;
+use offshoot_net::Vault;
 use offshoot_store::Store;
 use offshoot_vmm::client::Spawner;
 use tokio::sync::{Semaphore, watch};
@@ -18,6 +19,7 @@ pub struct Services {
     pub supervisor: Supervisor,
     pub store: Store,
     pub records: Records,
+    pub vault: Arc<Vault>,
     pub spawner: Arc<Spawner>,
     pub vmms: VmmPool,
     pub links: LinkPool,

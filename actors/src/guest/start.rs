@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::sync::{Arc, LazyLock};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
@@ -15,8 +15,8 @@ use offshoot_vmm::working_set::Pages;
 use rustix::rand::{GetRandomFlags, getrandom};
 use tokio::sync::Semaphore;
 
-use super::{BootFiles, Channel, Lease, Mounts, OpenedAccess, Services, StartPoint, boot};
-use crate::model::{Error, Mount, Result, SandboxId, SpawnOptions, Tag, lift};
+use super::{BootFiles, Channel, Lease, Mounts, OpenedAccess, Services, StartPoint, boot, secrets};
+use crate::model::{Access, Egress, Error, Mount, Result, SandboxId, SpawnOptions, Tag, lift};
 use crate::records::SocketFile;
 use crate::support::blocking;
 
@@ -63,6 +63,11 @@ impl Plan {
         Self { origin, options, access, turns: Semaphore::new(STARTS_PER_CPU * *CPUS) }
     }
 
+    /// Those that the spawn names. A guest that inherits its secrets has all that they need.
+    fn new_secrets(&self) -> &[String] {
+        self.options.secrets.as_deref().unwrap_or_default()
+    }
+
     pub(super) fn refresh(&self, started: Started, hostname: &str) -> Result<Request> {
         let at = Some(TscReading { ticks: started.tsc, khz: started.tsc_khz });
         Ok(Request::Refresh(Refresh {
@@ -70,12 +75,27 @@ impl Plan {
             entropy: entropy()?,
             hostname: hostname.into(),
             reseed: self.options.reseed,
-            env: self.options.env.clone().into_iter().collect(),
+            env: secrets::variables(self.new_secrets()).chain(self.options.env.clone()).collect(),
             online: self.access.gate.is_some(),
             was_linked: started.was_linked,
             mounts: self.access.access.mounts.iter().map(Mount::for_agent).collect(),
         }))
     }
+}
+
+/// A refresh that gives a running guest these routes and mounts, and leaves its programs alone.
+pub fn refresh_in_place(id: &SandboxId, access: &Access) -> Result<Refresh> {
+    let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    Ok(Refresh {
+        clock: WallClock { since_epoch, at: None },
+        entropy: entropy()?,
+        hostname: id.to_string(),
+        reseed: false,
+        env: Vec::new(),
+        online: access.egress != Egress::None,
+        was_linked: false,
+        mounts: access.mounts.iter().map(Mount::for_agent).collect(),
+    })
 }
 
 /// A guest that is ready to serve.
@@ -176,6 +196,10 @@ async fn restore(
         let cause = cause(&vmm, events, why).await;
         return Err(failure(&vmm, &format!("cannot refresh a child of {tag}: {cause}")).await);
     }
+    if let Err(error) = secrets::check(services, plan.new_secrets(), &mut channel, &tag).await {
+        vmm.kill().await;
+        return Err(error);
+    }
     let mounts =
         Mounts::attach(&vmm, point.agent_protocol, &plan.access, &lease.open_files).await?;
     let (channel, parent) = (Some(channel), Some(tag));
@@ -194,7 +218,7 @@ async fn cause(vmm: &Vmm, mut events: Events, seen: String) -> String {
     events.last_words().await.unwrap_or(seen)
 }
 
-pub fn entropy() -> Result<[u8; 32]> {
+fn entropy() -> Result<[u8; 32]> {
     let mut entropy = [0; 32];
     getrandom(&mut entropy, GetRandomFlags::empty())
         .map_err(|error| Error::Guest(format!("cannot get entropy for a child: {error}")))?;

@@ -7,7 +7,7 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
-use offshoot_net::Gate;
+use offshoot_net::Traffic;
 use offshoot_store::Stack;
 use offshoot_vmm::client::Vmm;
 use offshoot_vmm::protocol::Event;
@@ -173,13 +173,17 @@ impl Guest {
         self.layers.pause(&self.vmm, prepared);
     }
 
+    pub fn has_link(&self) -> bool {
+        self.link.is_some()
+    }
+
     /// If the link ends, the guest's next frame asks for another.
-    pub fn attach_link(&mut self, services: &Services, gate: Gate) {
+    pub fn attach_link(&mut self, services: &Services, traffic: Traffic) {
         let Some(link) = services.links.take() else { return };
         let (myself, activity) = (self.address.clone(), self.activity.clone());
         let on_connect = Arc::new(move || Box::new(activity.open(CallKind::Outbound)) as Box<_>);
         self.link = Some(OwnedTask::spawn(async move {
-            let tap = link.attach(gate, on_connect).await;
+            let tap = link.attach(traffic, on_connect).await;
             let is_attached = tap.is_ok();
             myself.send(GuestMsg::Linked(link.address(), tap));
             if is_attached {

@@ -2,13 +2,16 @@
 
 use std::sync::Arc;
 
+use offshoot_net::history::Entry;
 use offshoot_store::{Published, Saved};
 use offshoot_vmm::client::Console;
 
 use super::{Connection, GuestMsg, Kind};
 use crate::capture::CaptureRequest;
 use crate::guest::{CallKind, OpenedAccess, Origin, Plan, ReadyGuest};
-use crate::model::{EndReason, Error, Result, SandboxId, SandboxUpdate, StateOwner, Tag};
+use crate::model::{
+    EndReason, Error, NetworkUpdate, Result, SandboxId, SandboxUpdate, StateOwner, Tag,
+};
 use crate::support::Reply;
 
 pub enum SandboxMsg {
@@ -17,6 +20,9 @@ pub enum SandboxMsg {
     /// Its spawn has succeeded, so its time starts to run and it gets a record.
     Claim(Reply<Result<()>>),
     Update(SandboxUpdate, Reply<Result<()>>),
+    /// Replies whether it could reach anything before.
+    SetNetwork(NetworkUpdate, Reply<Result<bool>>),
+    History(Reply<Vec<Entry>>),
     /// Stop listing the saved state under its tag.
     DeleteStateTag(Reply<Result<()>>),
     /// Replies when the process and the private disk are gone.

@@ -5,10 +5,10 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use futures_util::future::join_all;
-use offshoot_agent::protocol::{Refresh, Request, WallClock};
+use offshoot_agent::protocol::Request;
 use offshoot_folder::Allowed;
 use offshoot_store::{Contents, StoreError, Unswept};
 use offshoot_vmm::VmmError;
@@ -16,7 +16,7 @@ use offshoot_vmm::client::{Events, Vmm};
 use offshoot_vmm::protocol::Freeze;
 
 use super::{InitialState, Status};
-use crate::guest::{Channel, Mounts, OpenedAccess, ReadyGuest, StartPoint, entropy};
+use crate::guest::{Channel, Mounts, OpenedAccess, ReadyGuest, StartPoint, refresh_in_place};
 use crate::model::{Access, Error, Result, SandboxId, lift};
 use crate::records::{
     GuestRecord, RecordedState, Records, RestartPointRecord, SandboxRecord, SocketFile,
@@ -218,17 +218,7 @@ async fn reopen_access(sandbox: &mut InitialState, allowed: &Arc<Allowed>) -> Re
 
 /// Otherwise the guest's calls on them would wait for ever.
 async fn unmount_all(guest: &ReadyGuest, opened: &OpenedAccess, id: &SandboxId) -> Result<()> {
-    let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-    let refresh = Refresh {
-        clock: WallClock { since_epoch, at: None },
-        entropy: entropy()?,
-        hostname: id.to_string(),
-        reseed: false,
-        env: Vec::new(),
-        online: opened.gate.is_some(),
-        was_linked: false,
-        mounts: Vec::new(),
-    };
+    let refresh = refresh_in_place(id, &opened.access)?;
     Channel::open(&guest.vmm, guest.point.agent_protocol)?
         .carry_out(&Request::Refresh(refresh), MOUNT_LIMIT)
         .await

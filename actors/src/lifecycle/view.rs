@@ -90,6 +90,8 @@ impl SandboxView {
             disk_limit_mib: options.disk_limit_mib,
             cpu_limit_percent: options.cpu_limit_percent,
             egress: access.egress.clone(),
+            bandwidth_mbps: access.bandwidth_mbps,
+            secrets: access.secrets.clone(),
             network_error: self.network_error.clone(),
             mounts: access.mounts.clone(),
         }

@@ -3,11 +3,11 @@
 use std::path::{Component, Path, PathBuf};
 
 use offshoot_agent::protocol::folder;
-use offshoot_net::{Gate, Policy};
+use offshoot_net::{Gate, InvalidRule, Policy, Rule};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh64::xxh64;
 
-use super::{Error, Result, SpawnOptions, lift};
+use super::{Error, NetworkUpdate, Result, SpawnOptions, lift};
 
 const MAX_RULES: usize = 256;
 const MAX_PATH: usize = 4096;
@@ -26,6 +26,8 @@ pub enum Egress {
     Public,
     /// Only to these: addresses, CIDR ranges and host names, each with an optional `:PORT`.
     Allow(Vec<String>),
+    /// As [`Egress::Public`], but not to these: addresses and CIDR ranges, each with an optional `:PORT`.
+    Deny(Vec<String>),
 }
 
 impl Egress {
@@ -34,21 +36,34 @@ impl Egress {
         Self::Allow(entries.into_iter().map(Into::into).collect())
     }
 
-    pub(crate) fn gate(&self) -> Result<Option<Gate>> {
-        let policy = match self {
+    /// [`Egress::Deny`], from any texts.
+    pub fn deny(entries: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self::Deny(entries.into_iter().map(Into::into).collect())
+    }
+
+    pub(crate) fn policy(&self) -> Result<Option<Policy>> {
+        Ok(Some(match self {
             Self::None => return Ok(None),
             Self::Public => Policy::Public,
-            Self::Allow(entries) if entries.len() > MAX_RULES => {
-                return Err(Error::InvalidInput(format!(
-                    "allow has more than {MAX_RULES} entries"
-                )));
-            }
-            Self::Allow(entries) => Policy::Allow(
-                entries.iter().map(|entry| entry.parse().map_err(lift)).collect::<Result<_>>()?,
-            ),
-        };
-        Gate::new(policy).map(Some).map_err(lift)
+            Self::Allow(entries) => Policy::Allow(rules("allow", entries, str::parse)?),
+            Self::Deny(entries) => Policy::Deny(rules("deny", entries, Rule::denying)?),
+        }))
     }
+
+    pub(crate) fn gate(&self) -> Result<Option<Gate>> {
+        self.policy()?.map(Gate::new).transpose().map_err(lift)
+    }
+}
+
+fn rules(
+    list: &str,
+    entries: &[String],
+    parse: fn(&str) -> Result<Rule, InvalidRule>,
+) -> Result<Vec<Rule>> {
+    if entries.len() > MAX_RULES {
+        return Err(Error::InvalidInput(format!("{list} has more than {MAX_RULES} entries")));
+    }
+    entries.iter().map(|entry| parse(entry).map_err(lift)).collect()
 }
 
 /// A host folder inside a sandbox. It is live, and what one fork writes there all others see.
@@ -104,17 +119,21 @@ impl Mount {
     }
 }
 
-/// An egress policy and mounts. They are kept with a snapshot, so that a BRANCH never widens what its children may reach.
+/// An egress policy, mounts and secrets. They are kept with a snapshot, so that a BRANCH never widens what its children may reach.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Access {
     pub egress: Egress,
     pub mounts: Vec<Mount>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bandwidth_mbps: Option<u32>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub secrets: Vec<String>,
 }
 
 impl Access {
     pub fn closed() -> Self {
-        Self { egress: Egress::None, mounts: Vec::new() }
+        Self { egress: Egress::None, ..Self::default() }
     }
 
     pub fn to_settings(&self) -> serde_json::Value {
@@ -135,6 +154,17 @@ impl Access {
         Self {
             egress: options.egress.as_ref().unwrap_or(&self.egress).clone(),
             mounts: options.mounts.as_ref().unwrap_or(&self.mounts).clone(),
+            bandwidth_mbps: self.bandwidth_after(options.bandwidth_mbps),
+            secrets: options.secrets.as_ref().unwrap_or(&self.secrets).clone(),
         }
+    }
+
+    pub fn change_network(&mut self, update: &NetworkUpdate) {
+        self.egress = update.egress.as_ref().unwrap_or(&self.egress).clone();
+        self.bandwidth_mbps = self.bandwidth_after(update.bandwidth_mbps);
+    }
+
+    fn bandwidth_after(&self, asked: Option<u32>) -> Option<u32> {
+        asked.or(self.bandwidth_mbps).filter(|mbps| *mbps > 0)
     }
 }

@@ -1,4 +1,5 @@
 use offshoot_image::{ImageError, RecipeError};
+use offshoot_net::VaultError;
 use offshoot_pack::PackError;
 use offshoot_store::StoreError;
 use offshoot_vmm::VmmError;
@@ -21,6 +22,15 @@ pub enum Error {
     /// No workspace has this name.
     #[error("workspace {0} not found")]
     WorkspaceNotFound(Tag),
+    /// No secret has this name.
+    #[error("secret {0:?} not found")]
+    SecretNotFound(String),
+    /// The guest of this snapshot would refuse the certificates that its secrets need.
+    #[error(
+        "the guest of {0} does not trust this home's authority, so it cannot have secrets; it was \
+         built elsewhere or by an earlier release, so build it again here"
+    )]
+    AuthorityNotTrusted(Tag),
     /// The workspace's name is taken.
     #[error("workspace {0} already exists; delete it first, or use another name")]
     WorkspaceExists(Tag),
@@ -134,6 +144,8 @@ impl Error {
             Self::SnapshotNotFound(_) => "snapshot_not_found",
             Self::SandboxNotFound(_) => "sandbox_not_found",
             Self::WorkspaceNotFound(_) => "workspace_not_found",
+            Self::SecretNotFound(_) => "secret_not_found",
+            Self::AuthorityNotTrusted(_) => "authority_not_trusted",
             Self::WorkspaceExists(_) => "workspace_exists",
             Self::HoldsWorkspace { .. } | Self::HoldsSandbox { .. } => "tag_holds_state",
             Self::SandboxSuspended(_) => "sandbox_suspended",
@@ -190,6 +202,12 @@ impl Cause for StoreError {
 impl Cause for &StoreError {
     fn kind(&self) -> fn(String) -> Error {
         Error::Storage
+    }
+}
+
+impl Cause for VaultError {
+    fn kind(&self) -> fn(String) -> Error {
+        if let Self::Invalid(_) = self { Error::InvalidInput } else { Error::Storage }
     }
 }
 

@@ -14,6 +14,7 @@ const MAX_STRING: usize = (128 << 10) - 1;
 const MAX_PAIRS: usize = 256;
 const MAX_PAIRS_LEN: usize = 64 << 10;
 const MAX_ANNOTATIONS_LEN: usize = 1 << 20;
+const MAX_SECRETS: usize = 64;
 /// The most sandboxes that one call starts.
 const MAX_BATCH: usize = 1000;
 
@@ -33,6 +34,11 @@ pub struct SpawnOptions {
     pub(crate) restart: Restart,
     pub(crate) egress: Option<Egress>,
     pub(crate) mounts: Option<Vec<Mount>>,
+    /// These two matter only to the spawn. The sandbox keeps them with its egress and its mounts.
+    #[serde(skip)]
+    pub(crate) bandwidth_mbps: Option<u32>,
+    #[serde(skip)]
+    pub(crate) secrets: Option<Vec<String>>,
     pub(crate) idle_suspend: Option<Duration>,
     pub(crate) inherit: bool,
     pub(crate) annotations: BTreeMap<String, String>,
@@ -53,6 +59,8 @@ impl Default for SpawnOptions {
             restart: Restart::Never,
             egress: None,
             mounts: None,
+            bandwidth_mbps: None,
+            secrets: None,
             idle_suspend: None,
             inherit: false,
             annotations: BTreeMap::new(),
@@ -139,6 +147,18 @@ impl SpawnOptions {
         Self { egress: Some(egress), ..self }
     }
 
+    /// Holds each direction of each one's traffic to so many megabits a second. The default is their
+    /// source's limit, and 0 is none.
+    pub fn bandwidth_mbps(self, mbps: u32) -> Self {
+        Self { bandwidth_mbps: Some(mbps), ..self }
+    }
+
+    /// The names of their [secrets](crate::Runtime::set_secret), in place of their source's. The
+    /// variable of each name holds a placeholder, which becomes the value on the way to that secret's hosts.
+    pub fn secrets(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { secrets: Some(names.into_iter().map(Into::into).collect()), ..self }
+    }
+
     /// Their host folders, in place of their source's.
     pub fn mounts(self, mounts: impl IntoIterator<Item = Mount>) -> Self {
         Self { mounts: Some(mounts.into_iter().collect()), ..self }
@@ -179,6 +199,15 @@ impl SpawnOptions {
         ];
         if let Some((name, _)) = limits.iter().find(|(_, limit)| *limit == Some(0)) {
             return Err(Error::InvalidInput(format!("{name} must be more than zero")));
+        }
+        let secrets = self.secrets.as_deref().unwrap_or_default();
+        if secrets.len() > MAX_SECRETS {
+            return Err(Error::InvalidInput(format!("there are more than {MAX_SECRETS} secrets")));
+        }
+        if let Some(name) = secrets.iter().find(|name| self.env.contains_key(*name)) {
+            return Err(Error::InvalidInput(format!(
+                "{name} is both in env and among the secrets"
+            )));
         }
         check_env(&self.env)?;
         check_pairs("env", &self.env)?;

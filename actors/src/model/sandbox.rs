@@ -106,6 +106,10 @@ pub struct SandboxInfo {
     pub cpu_limit_percent: Option<u32>,
     /// Where it may connect to.
     pub egress: Egress,
+    /// Its limit in each direction, in megabits a second.
+    pub bandwidth_mbps: Option<u32>,
+    /// The names of its secrets.
+    pub secrets: Vec<String>,
     /// Why this host could not give it a link, when it last tried to use the network.
     pub network_error: Option<String>,
     /// Its host folders.

@@ -35,7 +35,7 @@ pub struct RootState {
 
 impl RootState {
     fn new(myself: &ActorRef<RootMsg>, home: OpenHome) -> Self {
-        let OpenHome { config, store, records, allowed, snapshots, sandboxes } = home;
+        let OpenHome { config, store, records, vault, allowed, snapshots, sandboxes } = home;
         let supervisor = Supervisor::new(myself.get_cell());
         let spawner = Spawner::new(offshoot_payload::SPAWNER, config.home.clone(), config.lasting);
         let spawner = Arc::new(spawner);
@@ -54,6 +54,7 @@ impl RootState {
             supervisor,
             store,
             records,
+            vault,
             allowed,
         });
         let (for_sandboxes, for_snapshots) = (myself.clone(), myself.clone());

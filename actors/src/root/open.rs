@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use offshoot_folder::Allowed;
+use offshoot_net::Vault;
 use offshoot_store::{Listed, Store};
 
 use crate::lifecycle::{InitialState, recover};
@@ -14,6 +15,7 @@ pub struct OpenHome {
     pub config: Config,
     pub store: Store,
     pub records: Records,
+    pub vault: Arc<Vault>,
     pub allowed: Arc<Allowed>,
     pub snapshots: Vec<Listed>,
     pub sandboxes: Vec<InitialState>,
@@ -22,7 +24,7 @@ pub struct OpenHome {
 /// Layers are reclaimed before the store is swept, and no VMM is ended before that has succeeded.
 pub async fn open(config: &Config) -> Result<OpenHome> {
     let home = config.home.clone();
-    let (mut store, snapshots, records, found) = blocking(move || {
+    let (mut store, snapshots, records, vault, found) = blocking(move || {
         let (mut store, mut snapshots) = Store::open_unswept(&home.join("store")).map_err(lift)?;
         let records = Records::open(&home)?;
         let mut found = records.load()?;
@@ -30,7 +32,8 @@ pub async fn open(config: &Config) -> Result<OpenHome> {
         if found.has_damage {
             store.keep_found_layers();
         }
-        Ok((store, snapshots, records, found.records.into_values().collect()))
+        let vault = Arc::new(Vault::open(home.join("secrets")).map_err(lift)?);
+        Ok((store, snapshots, records, vault, found.records.into_values().collect()))
     })
     .await?;
     let allowed = Allowed::new(&config.allowed_paths, &[&config.home, &config.cache]);
@@ -40,5 +43,5 @@ pub async fn open(config: &Config) -> Result<OpenHome> {
     records.sockets.keep_all(false);
     recovered.end_leftovers().await;
     let (config, sandboxes) = (config.clone(), recovered.sandboxes);
-    Ok(OpenHome { config, store, records, allowed, snapshots, sandboxes })
+    Ok(OpenHome { config, store, records, vault, allowed, snapshots, sandboxes })
 }

@@ -49,6 +49,10 @@ impl Sandboxes {
         if let Some(name) = request.workspace.as_ref().filter(|it| self.workspace(it).is_some()) {
             return Err(Error::WorkspaceExists(name.clone()));
         }
+        let mut secrets = request.plan.options.secrets.iter().flatten();
+        if let Some(name) = secrets.find(|name| self.services.vault.get(name).is_none()) {
+            return Err(Error::SecretNotFound(name.clone()));
+        }
         let mut batch = Batch::default();
         for permit in self.services.admit(request.count)? {
             let access = request.plan.access.clone();

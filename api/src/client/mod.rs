@@ -3,6 +3,7 @@
 mod events;
 mod files;
 mod jobs;
+mod network;
 mod snapshots;
 mod sockets;
 

@@ -57,6 +57,8 @@ pub enum ErrorCode {
     Busy,
     NoKvm,
     ShuttingDown,
+    SecretNotFound,
+    AuthorityNotTrusted,
 }
 
 impl ErrorCode {
@@ -74,6 +76,7 @@ impl ErrorCode {
             Self::SandboxNotFound
             | Self::SnapshotNotFound
             | Self::WorkspaceNotFound
+            | Self::SecretNotFound
             | Self::NotFound
             | Self::RouteNotFound => 404,
             Self::MethodNotAllowed => 405,
@@ -89,6 +92,7 @@ impl ErrorCode {
             | Self::SandboxSuspended
             | Self::SandboxFailed
             | Self::AgentTooOld
+            | Self::AuthorityNotTrusted
             | Self::IdempotencyKeyReused => 409,
             Self::BodyTooLarge => 413,
             Self::UnsupportedMediaType => 415,

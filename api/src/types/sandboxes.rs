@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::{Strings, TAG_PATTERN};
+use super::{Network, Strings, TAG_PATTERN};
 
 fn one() -> usize {
     1
@@ -56,19 +56,9 @@ pub struct SpawnRequest {
     pub network: Option<Network>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mounts: Option<Vec<Mount>>,
-}
-
-#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
-pub struct Network {
-    /// `none`, `public` or `allow`. It may be left out beside a list.
-    #[schemars(extend("enum" = ["none", "public", "allow", null]))]
-    pub egress: Option<String>,
-    /// Each is a CIDR or a host name, with a port or without.
+    /// The names of their secrets, in place of their source's. Each name's variable holds a placeholder.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub allow: Option<Vec<String>>,
-    /// In a reply: why the host could not give the sandbox a link.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub error: Option<String>,
+    pub secrets: Option<Vec<String>>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
@@ -107,6 +97,7 @@ impl SpawnRequest {
             restart: None,
             network: None,
             mounts: None,
+            secrets: None,
         }
     }
 }
@@ -138,6 +129,9 @@ pub struct Sandbox {
     pub network: Network,
     #[serde(default)]
     pub mounts: Vec<Mount>,
+    /// The names of its secrets, if it has any.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub secrets: Vec<String>,
     /// The sandbox that it was forked from.
     pub parent_id: Option<String>,
     /// Its deadline.

@@ -13,14 +13,16 @@ use crate::types::{Health, Version};
 /// How long the runtime gets to show that it is healthy.
 const HEALTH_LIMIT: Duration = Duration::from_secs(5);
 /// What the first release did not offer. A client may look for a name here before it relies on it.
-const FEATURES: [&str; 10] = [
+const FEATURES: [&str; 12] = [
     "as_user",
     "build_context",
     "commands",
     "error_codes",
     "events",
     "idempotency",
+    "network_changes",
     "paging",
+    "secrets",
     "stop",
     "suspend",
     "update",

@@ -11,6 +11,7 @@ mod idempotency;
 mod ignored;
 mod jobs;
 mod metrics;
+mod network;
 pub mod openapi;
 mod options;
 mod packs;

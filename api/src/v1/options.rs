@@ -14,22 +14,26 @@ pub fn snapshot_tag(request: &SpawnRequest) -> Result<Tag, ApiError> {
 }
 
 /// Returns `None` if the request names no policy.
-fn egress(network: Network) -> Result<Option<Egress>, ApiError> {
-    let entries = network.allow.as_deref().unwrap_or_default();
-    Ok(Some(match (network.egress.as_deref(), entries) {
-        (None, _) if network.allow.is_none() => return Ok(None),
-        (None | Some("allow"), _) => Egress::allow(entries),
-        (Some("none"), []) => Egress::None,
-        (Some("public"), []) => Egress::Public,
-        (Some(other @ ("none" | "public")), _) => {
-            return Err(ApiError::invalid_input(format!(
-                r#"network: an allow list needs egress "allow", not "{other}""#
-            )));
+pub fn egress(network: &Network) -> Result<Option<Egress>, ApiError> {
+    let invalid = |why: String| Err(ApiError::invalid_input(format!("network: {why}")));
+    let [allow, deny] = [&network.allow, &network.deny].map(|it| it.as_deref().unwrap_or_default());
+    let implied = network.allow.as_ref().map(|_| "allow").or(network.deny.as_ref().map(|_| "deny"));
+    Ok(Some(match (network.egress.as_deref().or(implied), allow, deny) {
+        (None, ..) => return Ok(None),
+        (Some("none"), [], []) => Egress::None,
+        (Some("public"), [], []) => Egress::Public,
+        (Some("allow"), _, []) => Egress::allow(allow),
+        (Some("deny"), [], _) => Egress::deny(deny),
+        (Some(other @ ("none" | "public" | "deny")), [_, ..], _) => {
+            return invalid(format!(r#"an allow list needs egress "allow", not "{other}""#));
         }
-        (Some(other), _) => {
-            return Err(ApiError::invalid_input(format!(
-                r#"network: egress is "none", "public" or "allow", not {other:?}"#
-            )));
+        (Some(other @ ("none" | "public" | "allow")), ..) => {
+            return invalid(format!(r#"a deny list needs egress "deny", not "{other}""#));
+        }
+        (Some(other), ..) => {
+            return invalid(format!(
+                r#"egress is "none", "public", "allow" or "deny", not {other:?}"#
+            ));
         }
     }))
 }
@@ -49,9 +53,10 @@ pub fn spawn_options(request: SpawnRequest) -> Result<SpawnOptions, ApiError> {
     options = options.huge_pages(request.hugepages);
     options = request.disk_limit_mib.into_iter().fold(options, SpawnOptions::disk_limit_mib);
     options = request.cpu_limit_percent.into_iter().fold(options, SpawnOptions::cpu_limit_percent);
-    options = egress(request.network.unwrap_or_default())?
-        .into_iter()
-        .fold(options, SpawnOptions::egress);
+    let network = request.network.unwrap_or_default();
+    options = egress(&network)?.into_iter().fold(options, SpawnOptions::egress);
+    options = network.bandwidth_mbps.into_iter().fold(options, SpawnOptions::bandwidth_mbps);
+    options = request.secrets.into_iter().fold(options, SpawnOptions::secrets);
     if let Some(mounts) = request.mounts {
         options = options.mounts(mounts.into_iter().map(mount));
     }

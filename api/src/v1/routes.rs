@@ -7,8 +7,8 @@ use serde_json::{Map, Value};
 use super::openapi::{Operation, operation};
 use super::router::Handler;
 use super::{
-    builds, calls, creation, daemon, events, files, jobs, packs, sandboxes, snapshots, sockets,
-    workspaces,
+    builds, calls, creation, daemon, events, files, jobs, network, packs, sandboxes, snapshots,
+    sockets, workspaces,
 };
 use crate::types::*;
 
@@ -19,7 +19,7 @@ const TEXT: &str = "text/plain";
 const KEY_MEANING: &str = "The same key and request give the first successful reply again";
 
 pub static ROUTES: LazyLock<Vec<Route>> = LazyLock::new(|| {
-    [daemon(), snapshots(), workspaces(), sandboxes(), jobs(), files()]
+    [daemon(), snapshots(), workspaces(), sandboxes(), network(), jobs(), files()]
         .into_iter()
         .flatten()
         .collect()
@@ -243,6 +243,28 @@ fn sandboxes() -> Vec<Route> {
         operation("GET /v1/sandboxes/{id}/ports/{port}", "connect_port", "Connect to a TCP port")
             .upgrades("A WebSocket of binary messages. An empty one ends its direction")
             .handled_by(sockets::connect_port),
+    ]
+}
+
+fn network() -> Vec<Route> {
+    vec![
+        operation("PUT /v1/sandboxes/{id}/network", "set_network", "Replace a sandbox's policy")
+            .takes::<Network>()
+            .gives::<Sandbox>(200, "The sandbox. Connections that are now forbidden are cut")
+            .handled_by(network::set_network),
+        operation("GET /v1/sandboxes/{id}/connections", "list_connections", "Show what it reached")
+            .gives::<Vec<Connection>>(200, "Its newest connections and look-ups, the oldest first")
+            .handled_by(network::list_connections),
+        operation("GET /v1/secrets", "list_secrets", "List the secrets, without their values")
+            .gives::<Vec<Secret>>(200, "In the order of their names")
+            .handled_by(network::list_secrets),
+        operation("PUT /v1/secrets/{secret}", "set_secret", "Make or replace a secret")
+            .takes::<SecretRequest>()
+            .gives::<Secret>(200, "The secret, without its value")
+            .handled_by(network::set_secret),
+        operation("DELETE /v1/secrets/{secret}", "delete_secret", "Delete a secret")
+            .gives_nothing(204, "Its placeholder is no longer swapped")
+            .handled_by(network::delete_secret),
     ]
 }
 

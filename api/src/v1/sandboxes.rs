@@ -121,10 +121,11 @@ pub fn show_all(call: &Call, status: StatusCode, sandboxes: &[Sandbox]) -> Outco
 
 pub fn describe(sandbox: &Sandbox) -> types::Sandbox {
     let info = sandbox.info();
-    let (egress, allow) = match info.egress {
-        Egress::Allow(entries) => ("allow", Some(entries)),
-        Egress::Public => ("public", None),
-        _ => ("none", None),
+    let (egress, allow, deny) = match info.egress {
+        Egress::Allow(entries) => ("allow", Some(entries), None),
+        Egress::Deny(entries) => ("deny", None, Some(entries)),
+        Egress::Public => ("public", None, None),
+        _ => ("none", None, None),
     };
     let mount = |mount: Mount| types::Mount {
         host: mount.host.display().to_string(),
@@ -150,7 +151,14 @@ pub fn describe(sandbox: &Sandbox) -> types::Sandbox {
         restarts: info.restarts,
         error: info.error,
         labels: info.labels,
-        network: Network { egress: Some(egress.into()), allow, error: info.network_error },
+        network: Network {
+            egress: Some(egress.into()),
+            allow,
+            deny,
+            bandwidth_mbps: info.bandwidth_mbps,
+            error: info.network_error,
+        },
+        secrets: info.secrets,
         mounts: info.mounts.into_iter().map(mount).collect(),
         parent_id: info.parent_id.map(|id| id.to_string()),
         expires_at_unix: info.expires_at.map(unix_seconds),

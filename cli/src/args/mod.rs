@@ -2,6 +2,7 @@
 
 mod cache;
 mod jobs;
+mod network;
 mod sandboxes;
 mod snapshots;
 
@@ -15,6 +16,7 @@ use offshoot_pack::Remote;
 
 pub use self::cache::*;
 pub use self::jobs::*;
+pub use self::network::*;
 pub use self::sandboxes::*;
 pub use self::snapshots::*;
 
@@ -90,6 +92,21 @@ pub enum Verb {
     Resume(Sandboxes),
     /// Change a sandbox's deadline or labels
     Update(Update),
+    /// Change where a sandbox may connect to, and how fast. Connections that are now forbidden are cut
+    Network {
+        /// The sandbox
+        id: String,
+        #[command(flatten)]
+        network: NetworkFlags,
+    },
+    /// Show what a sandbox has reached, and what it was refused
+    Connections {
+        /// The sandbox
+        id: String,
+    },
+    /// Keys that sandboxes can use, and never hold
+    #[command(subcommand)]
+    Secret(SecretVerb),
     /// Follow what happens to sandboxes and snapshots
     Events,
     /// Run a command in a sandbox

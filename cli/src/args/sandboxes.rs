@@ -4,6 +4,8 @@ use clap::{ArgGroup, Args, Subcommand, value_parser};
 use offshoot::Tag;
 use offshoot_api::types::{Mount, default_timeout_secs};
 
+use super::NetworkFlags;
+
 #[derive(Args)]
 pub struct Children {
     /// How many
@@ -45,12 +47,14 @@ pub struct Settings {
     /// Whether each comes back from its latest snapshot when it fails
     #[arg(long, value_parser = ["never", "on-failure"])]
     pub restart: Option<String>,
-    /// Where each may connect to [default: as its source, or public]
-    #[arg(long, value_parser = ["none", "public", "allow"])]
-    pub egress: Option<String>,
-    /// Let each reach only this: a host name, an address or a CIDR range, with an optional :PORT
-    #[arg(long, value_name = "ENTRY", value_delimiter = ',')]
-    pub allow: Vec<String>,
+    #[command(flatten)]
+    pub network: NetworkFlags,
+    /// Give each a variable that holds this secret's placeholder [default: as its source]
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    pub secret: Vec<String>,
+    /// Leave out the secrets of the source
+    #[arg(long, conflicts_with = "secret")]
+    pub no_secrets: bool,
     /// Mount a folder that the daemon has under --allow-path [default: as its source]
     #[arg(short = 'v', long, value_name = "HOST:GUEST[:ro]", value_parser = mount)]
     pub mount: Vec<Mount>,

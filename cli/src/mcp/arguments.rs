@@ -63,11 +63,14 @@ pub struct Children {
     env: Option<Strings>,
     /// "none" for no network, or "public" for the internet. By default, as its source has it.
     egress: Option<String>,
+    /// Names from list_secrets. The variable of each holds a placeholder, which works as the key in the headers of requests to that secret's hosts.
+    secrets: Option<Vec<String>>,
 }
 
 impl Children {
     pub fn request(self, snapshot_tag: Option<&str>) -> SpawnRequest {
-        let Self { n, memory_limit_mib, ttl_secs, idle_suspend_secs, labels, env, egress } = self;
+        let Self { n, memory_limit_mib, ttl_secs, idle_suspend_secs, labels, env, egress, secrets } =
+            self;
         let network = Some(Network { egress, ..Network::default() });
         let request = SpawnRequest::new(snapshot_tag, n as usize);
         SpawnRequest {
@@ -77,6 +80,7 @@ impl Children {
             labels,
             env,
             network,
+            secrets,
             ..request
         }
     }
@@ -131,6 +135,22 @@ pub struct Update {
     pub no_ttl: bool,
     /// These replace all of its labels.
     pub labels: Option<Strings>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub struct SetNetwork {
+    pub sandbox_id: String,
+    /// "none" for no network, or "public" for the internet. Leave it out beside allow.
+    pub egress: Option<String>,
+    /// The only hosts that it may reach, such as "pypi.org:443".
+    pub allow: Option<Vec<String>>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub struct ListConnections {
+    pub sandbox_id: String,
+    #[serde(flatten)]
+    pub page: Page,
 }
 
 #[derive(Deserialize, JsonSchema)]

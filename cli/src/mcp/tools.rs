@@ -7,7 +7,8 @@ use anyhow::{Context, Result, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use offshoot_api::client::Client;
 use offshoot_api::types::{
-    BootRequest, BranchRequest, DeleteQuery, ExecRequest, SandboxQuery, SpawnRequest, UpdateRequest,
+    BootRequest, BranchRequest, DeleteQuery, ExecRequest, Network, SandboxQuery, SpawnRequest,
+    UpdateRequest,
 };
 use rmcp::handler::server::wrapper::Parameters;
 use rmcp::model::CallToolResult;
@@ -148,6 +149,33 @@ impl Server {
             replies::of(client.update(&sandbox_id, &UpdateRequest { ttl_secs, labels })?)
         })
         .await
+    }
+
+    /// Change where a sandbox may connect to. Connections that are now forbidden are cut.
+    #[tool]
+    async fn set_network(&self, Parameters(it): Parameters<SetNetwork>) -> CallToolResult {
+        let network = Network { egress: it.egress, allow: it.allow, ..Network::default() };
+        self.call(move |client| replies::of(client.set_network(&it.sandbox_id, &network)?)).await
+    }
+
+    /// List what a sandbox has reached and what its policy refused, with the newest first.
+    #[tool(annotations(read_only_hint = true))]
+    async fn list_connections(
+        &self,
+        Parameters(it): Parameters<ListConnections>,
+    ) -> CallToolResult {
+        self.call(move |client| {
+            let mut connections = client.connections(&it.sandbox_id)?;
+            connections.reverse();
+            replies::page(&connections, it.page.offset)
+        })
+        .await
+    }
+
+    /// List the secrets that a new sandbox can be given, with their hosts. No value is shown.
+    #[tool(annotations(read_only_hint = true))]
+    async fn list_secrets(&self, Parameters(it): Parameters<Page>) -> CallToolResult {
+        self.call(move |client| replies::page(&client.secrets()?, it.offset)).await
     }
 
     /// Take a sandbox back to a snapshot, such as one from branch_sandbox. It keeps its id, and loses all that it did since.

@@ -34,12 +34,14 @@ mod moving;
 mod network;
 mod node;
 mod overload;
+mod policy_changes;
 mod pool;
 mod ports;
 mod proxy;
 mod recovery;
 mod requests;
 mod rig;
+mod secrets;
 mod streams;
 mod supervision;
 #[path = "../support/mod.rs"]

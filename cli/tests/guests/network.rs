@@ -11,14 +11,14 @@ use crate::rig::*;
 use crate::support::*;
 use crate::world::*;
 
-async fn guest(egress: Egress) -> Guest {
+pub async fn guest(egress: Egress) -> Guest {
     let guest = python().spawn_as(SpawnOptions::default().egress(egress)).await;
     guest.py(FETCH).await;
     guest
 }
 
 /// Those of the targets that answer the guest.
-async fn reached<'a>(guest: &Guest, targets: &[(&'a str, &Server)]) -> Vec<&'a str> {
+pub async fn reached<'a>(guest: &Guest, targets: &[(&'a str, &Server)]) -> Vec<&'a str> {
     let mut reached = Vec::new();
     for (host, server) in targets {
         let (before, reply) =

@@ -16,7 +16,7 @@ use tempfile::TempDir;
 
 use crate::support::*;
 
-const RECIPES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/recipes");
+pub const RECIPES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/recipes");
 const TEST_SNAPSHOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/test-snapshot");
 /// The variables that tell the moved test program where the cached snapshots are.
 const CACHED_PYTHON: &str = "OFFSHOOT_TESTS_PYTHON";
@@ -76,9 +76,13 @@ fn move_to_a_fit_host() {
     // Only long tests use these recipes, whose images take minutes to make.
     if env::args().any(|arg| arg.ends_with("ignored")) {
         let chosen = stdout_of(Process::new(&this).arg("--list").args(env::args_os().skip(1)));
-        for (module, recipe) in
-            [("images::", "app"), ("linux::", "box"), ("network::", "app"), ("node::", "node")]
-        {
+        for (module, recipe) in [
+            ("images::", "app"),
+            ("linux::", "box"),
+            ("network::", "app"),
+            ("node::", "node"),
+            ("secrets::", "clients"),
+        ] {
             if chosen.contains(module) {
                 let recipe = Path::new(RECIPES).join(recipe);
                 stdout_of(Process::new(program()).args(["build", "--prepare"]).arg(recipe));

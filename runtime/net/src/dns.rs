@@ -10,7 +10,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpStream, UdpSocket};
 use tokio::task::JoinSet;
 
-use crate::Gate;
+use crate::Traffic;
 
 pub const PORT: u16 = 53;
 const TTL_SECS: u32 = 30;
@@ -20,7 +20,7 @@ const MAX_LOOKUPS: usize = 16;
 const MAX_ANSWERS: usize = 12;
 const MAX_QUERY_LEN: usize = 1232;
 
-pub async fn serve_udp(socket: Arc<UdpSocket>, gate: Gate) -> io::Error {
+pub async fn serve_udp(socket: Arc<UdpSocket>, traffic: Traffic) -> io::Error {
     let (mut lookups, mut buffer) = (JoinSet::new(), vec![0; MAX_QUERY_LEN]);
     loop {
         let (len, client) = tokio::select! {
@@ -30,22 +30,24 @@ pub async fn serve_udp(socket: Arc<UdpSocket>, gate: Gate) -> io::Error {
                 Err(error) => return error,
             },
         };
-        let (query, socket, gate) = (buffer[..len].to_vec(), Arc::clone(&socket), gate.clone());
-        lookups
-            .spawn(async move { socket.send_to(&answer(&query, &gate).await?, client).await.ok() });
+        let (query, socket, traffic) =
+            (buffer[..len].to_vec(), Arc::clone(&socket), traffic.clone());
+        lookups.spawn(async move {
+            socket.send_to(&answer(&query, &traffic).await?, client).await.ok()
+        });
     }
 }
 
-pub async fn serve_tcp(mut stream: TcpStream, gate: Gate) -> io::Result<()> {
+pub async fn serve_tcp(mut stream: TcpStream, traffic: Traffic) -> io::Result<()> {
     loop {
         let mut query = vec![0; MAX_QUERY_LEN.min(stream.read_u16().await?.into())];
         stream.read_exact(&mut query).await?;
-        let reply = answer(&query, &gate).await.ok_or(io::ErrorKind::InvalidData)?;
+        let reply = answer(&query, &traffic).await.ok_or(io::ErrorKind::InvalidData)?;
         stream.write_all(&[&(reply.len() as u16).to_be_bytes(), &reply[..]].concat()).await?;
     }
 }
 
-async fn answer(query: &[u8], gate: &Gate) -> Option<Vec<u8>> {
+async fn answer(query: &[u8], traffic: &Traffic) -> Option<Vec<u8>> {
     let query = Packet::parse(query).ok().filter(|query| !query.has_flags(PacketFlag::RESPONSE))?;
     let [question] = &query.questions[..] else { return None };
     let mut reply = Packet::new_reply(query.id());
@@ -54,7 +56,7 @@ async fn answer(query: &[u8], gate: &Gate) -> Option<Vec<u8>> {
 
     // Any other type gets "no such record", which says nothing about the name.
     if question.qtype == QTYPE::TYPE(TYPE::A) {
-        match gate.look_up(&question.qname.to_string().to_ascii_lowercase()).await {
+        match traffic.look_up(&question.qname.to_string().to_ascii_lowercase()).await {
             Ok(ips) if ips.is_empty() => *reply.rcode_mut() = RCODE::NameError,
             Ok(ips) => reply.answers.extend(ips.into_iter().take(MAX_ANSWERS).map(|ip| {
                 ResourceRecord::new(

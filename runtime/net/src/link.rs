@@ -12,7 +12,7 @@ use tokio::net::{TcpListener, UdpSocket};
 
 use crate::handshake::Handshakes;
 use crate::namespace::{Namespace, TAP_NAME};
-use crate::{Gate, dns, redirect, relay};
+use crate::{Traffic, dns, redirect, relay};
 
 /// A child's guest remembers its gateway's hardware address, so every link has this one.
 const GATEWAY_MAC: [u8; 6] = [0x02, 0, 10, 42, 0, 1];
@@ -100,10 +100,10 @@ impl Link {
     }
 
     /// Serves the guest until the link breaks. Dropping the future resets its connections.
-    pub async fn serve(self, gate: Gate, on_connect: OnConnect) -> io::Error {
+    pub async fn serve(self, traffic: Traffic, on_connect: OnConnect) -> io::Error {
         tokio::select! {
-            error = relay::serve(self.tcp, self.handshakes, gate.clone(), on_connect) => error,
-            error = dns::serve_udp(Arc::new(self.udp), gate) => error,
+            error = relay::serve(self.tcp, self.handshakes, traffic.clone(), on_connect) => error,
+            error = dns::serve_udp(Arc::new(self.udp), traffic) => error,
         }
     }
 }

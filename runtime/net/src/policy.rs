@@ -15,6 +15,8 @@ const MAX_NAME: usize = 253;
 pub enum Policy {
     Public,
     Allow(Vec<Rule>),
+    /// What is public, but for these addresses.
+    Deny(Vec<Rule>),
 }
 
 /// An address, a CIDR range or a host name, with an optional port.
@@ -34,17 +36,28 @@ enum Place {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("invalid entry {text:?} in allow: {why}")]
+#[error("invalid entry {text:?} in {list}: {why}")]
 pub struct InvalidRule {
     text: String,
+    list: &'static str,
     why: &'static str,
+}
+
+impl InvalidRule {
+    pub(crate) fn within(self, list: &'static str) -> Self {
+        Self { list, ..self }
+    }
 }
 
 impl FromStr for Rule {
     type Err = InvalidRule;
 
     fn from_str(text: &str) -> Result<Self, InvalidRule> {
-        let invalid = |why| InvalidRule { text: text.chars().take(2 * MAX_NAME).collect(), why };
+        let invalid = |why| InvalidRule {
+            text: text.chars().take(2 * MAX_NAME).collect(),
+            list: "allow",
+            why,
+        };
         let entry = text.trim().to_ascii_lowercase();
         if entry.contains("://") {
             return Err(invalid("give a host name with an optional port, not a URL"));
@@ -115,6 +128,26 @@ impl fmt::Display for Rule {
 }
 
 impl Rule {
+    /// Parses an entry of a deny list.
+    pub fn denying(text: &str) -> Result<Self, InvalidRule> {
+        let rule: Self = text.parse().map_err(|error: InvalidRule| error.within("deny"))?;
+        let why = "a guest can reach a site without its name, so give an address or a CIDR range";
+        match rule.place {
+            Place::Range(_) => Ok(rule),
+            _ => Err(InvalidRule { text: rule.text, list: "deny", why }),
+        }
+    }
+
+    pub(crate) fn has_port(&self, port: u16) -> bool {
+        self.port.is_none_or(|own| own == port)
+    }
+
+    /// `port` is `None` to ask about all.
+    fn denies(&self, ip: Ipv4Addr, port: Option<u16>) -> bool {
+        matches!(&self.place, Place::Range(range) if range.contains(&ip))
+            && (self.port.is_none() || self.port == port)
+    }
+
     fn names(&self, name: &str) -> bool {
         match &self.place {
             Place::Range(_) => false,
@@ -124,7 +157,7 @@ impl Rule {
     }
 
     /// `port` is `None` to ask about any.
-    fn permits(&self, to: Address, port: Option<u16>, name: Option<&str>) -> bool {
+    pub(crate) fn permits(&self, to: Address, port: Option<u16>, name: Option<&str>) -> bool {
         if self.port.zip(port).is_some_and(|(own, asked)| own != asked) {
             return false;
         }
@@ -145,7 +178,7 @@ impl Policy {
     /// Whether a name may be looked up. A lookup alone can carry data out.
     pub(crate) fn may_look_up(&self, name: &str) -> bool {
         match self {
-            Self::Public => true,
+            Self::Public | Self::Deny(_) => true,
             Self::Allow(rules) => rules.iter().any(|rule| rule.names(name)),
         }
     }
@@ -154,6 +187,9 @@ impl Policy {
     pub(crate) fn permits(&self, to: Address, port: Option<u16>, name: Option<&str>) -> bool {
         match self {
             Self::Public => to.kind == Kind::Public,
+            Self::Deny(rules) => {
+                to.kind == Kind::Public && !rules.iter().any(|rule| rule.denies(to.ip, port))
+            }
             Self::Allow(rules) => rules.iter().any(|rule| rule.permits(to, port, name)),
         }
     }
@@ -161,12 +197,10 @@ impl Policy {
     /// The names that are given in full, and may be reached on this port.
     pub(crate) fn names_for(&self, port: u16) -> impl Iterator<Item = &str> {
         let rules = if let Self::Allow(rules) = self { &rules[..] } else { &[] };
-        rules.iter().filter(move |rule| rule.port.is_none_or(|own| own == port)).filter_map(
-            |rule| match &rule.place {
-                Place::Name(name) => Some(name.as_str()),
-                _ => None,
-            },
-        )
+        rules.iter().filter(move |rule| rule.has_port(port)).filter_map(|rule| match &rule.place {
+            Place::Name(name) => Some(name.as_str()),
+            _ => None,
+        })
     }
 }
 
@@ -226,6 +260,17 @@ mod tests {
         assert!(!by_name("api.a.test:80", "169.254.169.254"));
         assert!(by_name("*.a.test", "198.51.100.1") && !by_name("*.a.test", "10.1.2.3"));
         assert!(!by_name("*.pi.a.test", "198.51.100.1") && !by_name("a.test", "198.51.100.1"));
+    }
+
+    #[test]
+    fn a_deny_list_takes_addresses_out_of_what_is_public() {
+        let rules = ["198.51.100.0/24", "192.0.2.1:25"].map(|text| Rule::denying(text).unwrap());
+        let permits = |ip, port| Policy::Deny(rules.to_vec()).permits(at(ip), port, None);
+
+        assert!(permits("192.0.2.1", Some(80)) && permits("192.0.2.1", None));
+        assert!(!permits("192.0.2.1", Some(25)) && !permits("10.1.2.3", Some(80)));
+        assert!(!permits("198.51.100.7", Some(80)) && !permits("198.51.100.7", None));
+        assert!(Rule::denying("a.test").unwrap_err().to_string().contains("in deny"));
     }
 
     #[test]

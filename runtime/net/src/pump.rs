@@ -18,6 +18,8 @@ use tokio::io::{AsyncWriteExt, Interest};
 use tokio::net::TcpStream;
 use tokio::net::tcp::{ReadHalf, WriteHalf};
 
+use crate::meter::{Meter, Meters};
+
 /// The most that is moved at a time, and so the most that waits here for a slow reader.
 const CHUNK_LEN: usize = 256 << 10;
 const READ_LEN: usize = 16 << 10;
@@ -27,12 +29,16 @@ const MAX_UNANSWERED_PROBES: u32 = 127;
 
 /// Returns when both have ended their streams, when the guest has ended its own and can no longer
 /// read the other, or when one has failed.
-pub async fn both_ways(guest: &mut TcpStream, far: &mut TcpStream) -> io::Result<()> {
+pub async fn both_ways(
+    guest: &mut TcpStream,
+    far: &mut TcpStream,
+    meters: Meters<'_>,
+) -> io::Result<()> {
     let ((from_guest, to_guest), (from_far, to_far)) = (guest.split(), far.split());
     let pipes = ignores_sigpipe().then(Pipes::shared);
     let pipes = pipes.as_deref();
-    let mut outward = pin!(pump(&from_guest, to_far, pipes));
-    let mut inward = pin!(pump(&from_far, to_guest, pipes));
+    let mut outward = pin!(pump(&from_guest, to_far, pipes, meters.outward));
+    let mut inward = pin!(pump(&from_far, to_guest, pipes, meters.inward));
     tokio::select! {
         ended = &mut outward => ended?,
         ended = &mut inward => {
@@ -60,27 +66,40 @@ async fn abandoned(stream: &TcpStream) -> io::Result<()> {
     stream.ready(Interest::ERROR).await.map(drop)
 }
 
-async fn pump(from: &ReadHalf<'_>, mut to: WriteHalf<'_>, pipes: Option<&Pipes>) -> io::Result<()> {
+async fn pump(
+    from: &ReadHalf<'_>,
+    mut to: WriteHalf<'_>,
+    pipes: Option<&Pipes>,
+    meter: Meter<'_>,
+) -> io::Result<()> {
     loop {
         tokio::task::coop::consume_budget().await;
         from.readable().await?;
         to.writable().await?;
+        let most = meter.turn(CHUNK_LEN).await;
         if let Some(pipes) = pipes
-            && let Some(rest) = pipes.pass(from.as_ref(), to.as_ref())?
+            && let Some((taken, rest)) = pipes.pass(from.as_ref(), to.as_ref(), most)?
         {
+            meter.note(taken);
             to.write_all(&rest).await?;
             continue;
         }
         // Only a read tells the end of the stream from an urgent byte, at which a splice stops too.
-        let mut bytes = Vec::with_capacity(READ_LEN);
+        let mut bytes = Vec::with_capacity(READ_LEN.min(most));
         match from.try_read_buf(&mut bytes) {
             Ok(0) => return to.shutdown().await,
-            Ok(_) => to.write_all(&bytes).await?,
+            Ok(len) => {
+                meter.note(len);
+                to.write_all(&bytes).await?;
+            }
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
             Err(error) => return Err(error),
         }
     }
 }
+
+/// How many bytes were taken, if any were, and those of them for which there was no room.
+type Passed = Option<(usize, Vec<u8>)>;
 
 /// The pipes that are not in use: at most one for each thread.
 #[derive(Default)]
@@ -95,12 +114,11 @@ impl Pipes {
         pipes
     }
 
-    /// Gives the bytes for which `to` had no room, or `None` if nothing was taken.
-    fn pass(&self, from: &TcpStream, to: &TcpStream) -> io::Result<Option<Vec<u8>>> {
+    fn pass(&self, from: &TcpStream, to: &TcpStream, most: usize) -> io::Result<Passed> {
         let idle = lock(&self.0).pop();
         let Some(pipe) = idle.or_else(|| Pipe::new().ok()) else { return Ok(None) };
         // After a failure it may hold this stream's bytes, so it is not put back.
-        let rest = pipe.pass(from, to)?;
+        let rest = pipe.pass(from, to, most)?;
         lock(&self.0).push(pipe);
         Ok(rest)
     }
@@ -123,12 +141,12 @@ impl Pipe {
         Ok(Self { outlet, inlet })
     }
 
-    fn pass(&self, from: &TcpStream, to: &TcpStream) -> io::Result<Option<Vec<u8>>> {
+    fn pass(&self, from: &TcpStream, to: &TcpStream, most: usize) -> io::Result<Passed> {
         let moved = |result| match result {
             Err(Errno::AGAIN | Errno::INTR) => Ok(0),
             other => other,
         };
-        let taken = moved(splice(from, None, &self.inlet, None, CHUNK_LEN, SpliceFlags::NONBLOCK))?;
+        let taken = moved(splice(from, None, &self.inlet, None, most, SpliceFlags::NONBLOCK))?;
         if taken == 0 {
             return Ok(None);
         }
@@ -137,7 +155,7 @@ impl Pipe {
         if !rest.is_empty() && rustix::io::read(&self.outlet, &mut rest)? != rest.len() {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
-        Ok(Some(rest))
+        Ok(Some((taken, rest)))
     }
 }
 
@@ -161,6 +179,7 @@ mod tests {
     use tokio::task::JoinHandle;
 
     use super::*;
+    use crate::meter::tests::free;
 
     async fn pair() -> (TcpStream, TcpStream) {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
@@ -173,7 +192,9 @@ mod tests {
         let ((writer, mut from), (mut to, reader)) = (pair().await, pair().await);
         sockopt::set_socket_send_buffer_size(&to, 64 << 10).unwrap();
         let pipes = splices.then(Pipes::shared);
-        let pump = async move { pump(&from.split().0, to.split().1, pipes.as_deref()).await };
+        let pump = async move {
+            pump(&from.split().0, to.split().1, pipes.as_deref(), free().inward).await
+        };
         (writer, reader, tokio::spawn(pump))
     }
 
@@ -201,7 +222,7 @@ mod tests {
     /// A guest that has sent all that it will, and a server that has read it and stays silent.
     async fn half_closed() -> (TcpStream, TcpStream, JoinHandle<io::Result<()>>) {
         let ((mut guest, mut near), (mut far, mut server)) = (pair().await, pair().await);
-        let relay = tokio::spawn(async move { both_ways(&mut near, &mut far).await });
+        let relay = tokio::spawn(async move { both_ways(&mut near, &mut far, free()).await });
         // Once it is closed, the kernel forgets this socket after a second, and not after a minute.
         let seconds: libc::c_int = 1;
         let (fd, value) = (guest.as_raw_fd(), (&raw const seconds).cast());

@@ -13,9 +13,10 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Semaphore, oneshot};
 use tokio::task::JoinSet;
 
-use crate::gate::Connection;
+use crate::gate::{Connection, Target};
 use crate::handshake::{Attempt, Handshakes, Syn, Verdict};
-use crate::{Gate, OnConnect, dns, pump};
+use crate::traffic::Flow;
+use crate::{Gate, OnConnect, Traffic, dns, pump, secrets};
 
 /// More than this many of one guest's are refused.
 const MAX_CONNECTIONS: usize = 512;
@@ -32,7 +33,7 @@ static CONNECTIONS: LazyLock<Semaphore> = LazyLock::new(|| {
 /// What the connections of one link share.
 struct Relay {
     handshakes: Handshakes,
-    gate: Gate,
+    traffic: Traffic,
     /// The attempts whose server has answered, oldest first, and where each awaits the guest's end.
     accepted: Mutex<Vec<(Attempt, oneshot::Sender<TcpStream>)>>,
 }
@@ -40,10 +41,10 @@ struct Relay {
 pub async fn serve(
     listener: TcpListener,
     handshakes: Handshakes,
-    gate: Gate,
+    traffic: Traffic,
     on_connect: OnConnect,
 ) -> io::Error {
-    let relay = Arc::new(Relay { handshakes, gate, accepted: Mutex::default() });
+    let relay = Arc::new(Relay { handshakes, traffic, accepted: Mutex::default() });
     let (mut tasks, mut attempts) = (JoinSet::new(), HashMap::new());
     loop {
         let syn = tokio::select! {
@@ -87,23 +88,12 @@ pub async fn serve(
 impl Relay {
     async fn carry(&self, syn: Syn) -> io::Result<()> {
         if syn.attempt.to == SocketAddrV4::new(GATEWAY, dns::PORT) {
-            return dns::serve_tcp(self.accept(syn).await?, self.gate.clone()).await;
+            return dns::serve_tcp(self.accept(syn).await?, self.traffic.clone()).await;
         }
-        match self.gate.connect(syn.attempt.to).await {
-            Ok(Connection::Stream(mut far)) => {
-                far.set_nodelay(true)?;
-                reset_on_close(&far, true)?;
-                let mut guest = self.accept(syn).await?;
-                pump::both_ways(&mut guest, &mut far).await?;
-                reset_on_close(&guest, false).and(reset_on_close(&far, false))
-            }
-            Ok(Connection::Http(request)) => {
-                let mut guest = self.accept(syn).await?;
-                request.carry(&mut guest).await?;
-                reset_on_close(&guest, false)
-            }
-            Err(_) => self.handshakes.answer(&syn, Verdict::Refuse),
-        }
+        let (flow, mut unanswered) = (self.traffic.begin(syn.attempt.to), Some(syn));
+        let accept = async { self.accept(unanswered.take().expect("it is accepted once")).await };
+        let carried = flow.while_allowed(|gate, target| carry(&flow, gate, target, accept)).await;
+        unanswered.map_or(carried, |syn| self.handshakes.answer(&syn, Verdict::Refuse))
     }
 
     /// Lets the guest's `connect` succeed, and returns the relay's end of that connection.
@@ -136,6 +126,35 @@ impl Relay {
     }
 }
 
-fn reset_on_close(stream: &TcpStream, reset: bool) -> io::Result<()> {
+/// Connects to the server, and only then awaits `accept` for the guest's end.
+pub(crate) async fn carry(
+    flow: &Flow<'_>,
+    gate: Gate,
+    target: Target,
+    accept: impl Future<Output = io::Result<TcpStream>>,
+) -> io::Result<()> {
+    match gate.connect(&target).await? {
+        Connection::Stream(mut far) => {
+            far.set_nodelay(true)?;
+            reset_on_close(&far, true)?;
+            let mut guest = accept.await?;
+            if flow.secrets().may_concern(&target) {
+                // Boxed, so that other connections do not carry its size.
+                Box::pin(secrets::carry(&mut guest, far, &gate, target, flow)).await?;
+            } else {
+                pump::both_ways(&mut guest, &mut far, flow.meters()).await?;
+                reset_on_close(&far, false)?;
+            }
+            reset_on_close(&guest, false)
+        }
+        Connection::Http(request) => {
+            let mut guest = accept.await?;
+            request.carry(&mut guest, flow.meters()).await?;
+            reset_on_close(&guest, false)
+        }
+    }
+}
+
+pub(crate) fn reset_on_close(stream: &TcpStream, reset: bool) -> io::Result<()> {
     Ok(sockopt::set_socket_linger(stream, reset.then_some(Duration::ZERO))?)
 }

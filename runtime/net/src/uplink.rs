@@ -28,7 +28,7 @@ const PROBE_PERIOD: Duration = Duration::from_secs(60);
 /// A lookup takes a thread, and spawns need those too.
 static LOOKUPS: Semaphore = Semaphore::const_new(64);
 
-#[derive(Debug)]
+#[derive(Debug, Clone, Copy)]
 pub(crate) enum Uplink {
     Direct,
     Relayed(SocketAddr),

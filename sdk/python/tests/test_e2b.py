@@ -188,7 +188,7 @@ def test_forks_and_children_of_a_snapshot_inherit_and_diverge():
         ({"template": "absent"}, "offshoot build RECIPE --tag absent"),
         ({"api_key": "e2b_wrong"}, "must be the daemon's token"),
         ({"cpu_count": 4}, "has cpu_count=1"),
-        ({"network": {"deny_out": ["192.0.2.1"]}}, "does not support a deny_out"),
+        ({"network": {"deny_out": ["192.0.2.1"], "allow_out": ["a.test"]}}, "an allow_out beside"),
         ({"volume_mounts": {"/data": "volume"}}, "does not support E2B's volumes"),
     ],
 )

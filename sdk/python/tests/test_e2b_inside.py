@@ -192,7 +192,6 @@ def test_a_context_has_its_own_names_and_folder(box):
 @pytest.mark.parametrize(
     "call, what",
     [
-        (lambda box: box.update_network({"allow_out": []}), "changing a sandbox's network"),
         (lambda box: box.pause(mode="filesystem"), "saving or resuming the files without"),
         (lambda box: box.run_code("1", language="r"), "run_code in r"),
         (lambda box: box.files.write("/tmp/m", "", metadata={"a": "b"}), "metadata on files"),

@@ -121,6 +121,11 @@ def test_a_session_suspends_finds_and_updates_a_sandbox():
         assert (await call("update_sandbox", **it, labels={}))["expires_at_unix"] is not None
         assert (await call("update_sandbox", **it, no_ttl=True))["expires_at_unix"] is None
         assert (await call("list_sandboxes", labels=labels))["result"] == []
+        changed = await call("set_network", **it, allow=["a.test:443"])
+        assert changed["network"] == {"egress": "allow", "allow": ["a.test:443"]}
+        await call("exec_command", **it, args=["getent", "ahostsv4", "b.test"])
+        assert (await call("list_connections", **it))["result"][0]["status"] == "refused"
+        assert "value" not in str((await call("list_secrets"))["result"])
         assert "not both" in await call.refusal("update_sandbox", **it, ttl_secs=1, no_ttl=True)
         await call("kill_sandbox", **it)
 

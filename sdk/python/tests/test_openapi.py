@@ -9,7 +9,7 @@ from programs import run
 
 # These start guests, or end the ones that the other requests name. Generated requests for them go
 # only to names that do not exist.
-SPARED = "^(spawn|fork|branch|rollback|kill|delete|compact|pack|create|resume|suspend|update)_"
+SPARED = "^(spawn|fork|branch|rollback|kill|delete|compact|pack|create|resume|suspend|update|set)_"
 # No request goes to these. One ends the daemon, and the other's reply never ends.
 LEFT_OUT = ["/v1/stop", "/v1/events"]
 CHECKS = [
@@ -86,6 +86,9 @@ def test_the_replies_of_those_that_are_spared_are_as_described(controller, offsh
     children = call("fork_sandbox", {}, id=id) + call("spawn_sandboxes", workspace)
     call("suspend_sandbox", id=children[0]["id"])
     call("update_sandbox", {"ttl_secs": 3600}, id=children[0]["id"])
+    call("set_network", {"allow": ["a.test"], "bandwidth_mbps": 5}, id=children[0]["id"])
+    call("set_secret", {"value": "v", "hosts": ["a.test"]}, secret="DESCRIBED")
+    call("delete_secret", secret="DESCRIBED")
     call("resume_sandbox", id=children[0]["id"])
     call("suspend_workspace", name="described")
     call("resume_workspace", name="described")

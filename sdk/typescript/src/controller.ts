@@ -10,14 +10,26 @@ import type {
   RunOptions,
   UpdateOptions,
 } from "./options.js";
-import { childrenBody, commandBody, listQuery, sandboxPath, showWarning, snapshotPath, stdinFields } from "./requests.js";
+import {
+  childrenBody,
+  commandBody,
+  listQuery,
+  sandboxPath,
+  secretPath,
+  showWarning,
+  snapshotPath,
+  stdinFields,
+} from "./requests.js";
 import { Transport } from "./transport.js";
 import type {
   BranchOptions,
+  ConnectionInfo,
   EvalResult,
   ExecResult,
+  Network,
   PingResult,
   SandboxInfo,
+  SecretInfo,
   SnapshotInfo,
   Version,
 } from "./wire.js";
@@ -96,6 +108,32 @@ export class Controller {
   /** Sets a new deadline or new labels. */
   async updateSandbox(id: string, { ttlSecs, labels }: UpdateOptions): Promise<SandboxInfo> {
     return await this.transport.call("PATCH", sandboxPath(id), { json: { ttl_secs: ttlSecs, labels } });
+  }
+
+  /** Replaces the policy or `bandwidth_mbps`. Connections that are now forbidden are cut. */
+  async setNetwork(id: string, network: Network): Promise<SandboxInfo> {
+    const info = await this.transport.call<SandboxInfo>("PUT", sandboxPath(id, "/network"), { json: network });
+    return warned([info])[0]!;
+  }
+
+  /** A sandbox's newest connections and look-ups, allowed or refused, with the oldest first. */
+  async listConnections(id: string): Promise<ConnectionInfo[]> {
+    return await this.transport.call("GET", sandboxPath(id, "/connections"));
+  }
+
+  /** Makes or replaces a secret, whose value is only ever sent to `hosts`. */
+  async setSecret(name: string, value: string, hosts: readonly string[]): Promise<SecretInfo> {
+    await this.transport.requireOrStart("secrets", "secrets");
+    return await this.transport.call("PUT", secretPath(name), { json: { value, hosts } });
+  }
+
+  /** The secrets, without their values. */
+  async listSecrets(): Promise<SecretInfo[]> {
+    return await this.transport.call("GET", "/v1/secrets");
+  }
+
+  async deleteSecret(name: string): Promise<void> {
+    await this.transport.call("DELETE", secretPath(name));
   }
 
   /** Saves a sandbox and frees its memory. It keeps its id, and any call wakes it. */

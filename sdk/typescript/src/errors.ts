@@ -117,6 +117,7 @@ const CLASSES = new Map<string | undefined, typeof ControllerError>([
   ["permission_denied", PermissionDeniedError],
   ["not_found", NotFoundError],
   ["workspace_not_found", NotFoundError],
+  ["secret_not_found", NotFoundError],
   ["sandbox_not_found", SandboxNotFoundError],
   ["snapshot_not_found", SnapshotNotFoundError],
   ["workspace_exists", ConflictError],

@@ -41,6 +41,7 @@ export type { Tunnel } from "./tunnel.js";
 export type {
   BranchMode,
   BranchOptions,
+  ConnectionInfo,
   EvalResult,
   ExecOptions,
   ExecResult,
@@ -52,6 +53,7 @@ export type {
   SandboxEvent,
   SandboxInfo,
   SandboxStatus,
+  SecretInfo,
   SessionInfo,
   SnapshotInfo,
   SpawnOptions,

@@ -31,6 +31,8 @@ export interface ChildOptions {
   restart?: "never" | "on-failure";
   network?: Network;
   mounts?: Mount[];
+  /** The names of its secrets, in place of its source's. The variable of each holds a placeholder. */
+  secrets?: string[];
   memoryLimitMib?: number;
   diskLimitMib?: number;
   cpuLimitPercent?: number;

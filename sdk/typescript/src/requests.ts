@@ -19,6 +19,10 @@ export function sessionPath(id: string, name: string): string {
   return sandboxPath(id, `/sessions/${segment(name)}`);
 }
 
+export function secretPath(name: string): string {
+  return `/v1/secrets/${segment(name)}`;
+}
+
 export function snapshotPath(tag: string): string {
   return `/v1/snapshots/${segment(tag)}`;
 }
@@ -38,6 +42,7 @@ export function childrenBody(n: number, options: ChildOptions): Omit<SpawnOption
     restart: options.restart,
     network: options.network,
     mounts: options.mounts,
+    secrets: options.secrets,
     memory_limit_mib: options.memoryLimitMib,
     disk_limit_mib: options.diskLimitMib,
     cpu_limit_percent: options.cpuLimitPercent,

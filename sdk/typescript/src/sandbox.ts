@@ -19,7 +19,16 @@ import { Process } from "./process.js";
 import { asArgs } from "./requests.js";
 import { Sessions } from "./sessions.js";
 import * as settings from "./settings.js";
-import type { BranchOptions, EvalResult, ExecResult, PingResult, SandboxInfo, SnapshotInfo } from "./wire.js";
+import type {
+  BranchOptions,
+  ConnectionInfo,
+  EvalResult,
+  ExecResult,
+  Network,
+  PingResult,
+  SandboxInfo,
+  SnapshotInfo,
+} from "./wire.js";
 
 /** How the interpreters print the one value whose JSON form is null. */
 const NULLS = ["None", "null", "undefined"];
@@ -155,6 +164,16 @@ export class Sandbox implements AsyncDisposable {
   /** Sets a new deadline or new labels. */
   async update(changes: UpdateOptions): Promise<void> {
     this.info = await this.controller.updateSandbox(this.id, changes);
+  }
+
+  /** Replaces the policy or `bandwidth_mbps`. Connections that are now forbidden are cut. */
+  async setNetwork(network: Network): Promise<void> {
+    this.info = await this.controller.setNetwork(this.id, network);
+  }
+
+  /** Its newest connections and look-ups, allowed or refused, with the oldest first. */
+  connections(): Promise<ConnectionInfo[]> {
+    return this.controller.listConnections(this.id);
   }
 
   /** Subscribes to this sandbox's events, and to `missed`. The last is `sandbox_ended`. */

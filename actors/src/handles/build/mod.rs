@@ -3,6 +3,7 @@
 mod log;
 mod options;
 mod services;
+mod trust;
 mod warm;
 
 use std::fs::File;
@@ -191,7 +192,8 @@ impl Runtime {
         let probe_kvm = self.config().probe_kvm;
         let files = blocking(move || options.open(&allowed, &cache, probe_kvm)).await?;
         let warm = Warm { env: Vec::new(), interpreter: None, cwd: None, user: None };
-        let warming = Warming { warm, services: Vec::new(), takes_python: true };
+        let warming =
+            Warming { warm, services: Vec::new(), takes_python: true, is_linux: probe_kvm };
         self.boot_into(destination, files, warming, Egress::Public, access).await
     }
 
@@ -207,7 +209,7 @@ impl Runtime {
         let (root, services) = (self.root(), self.root().services()?);
         let settings =
             OpenedAccess::open(access, &services.allowed, None).await?.access.to_settings();
-        let own = Access { egress, mounts: Vec::new() };
+        let own = Access { egress, ..Access::default() };
         let own = OpenedAccess::open(own, &services.allowed, None).await?;
         let plan = Plan::new(Origin::Image(Arc::new(files)), SpawnOptions::default(), own);
         let request = BatchRequest::new(plan, 1);
@@ -271,7 +273,7 @@ fn prepare(
     let interpreter =
         keys.interpreter().map(|(language, code)| Interpreter { language, warm_up: code.into() });
     let warm = Warm { env: image.env, interpreter, cwd: image.workdir, user: image.user };
-    Ok((files, Warming { warm, services, takes_python }, egress))
+    Ok((files, Warming { warm, services, takes_python, is_linux: true }, egress))
 }
 
 /// `read` gets the very file that was checked, by a name that cannot be swapped.

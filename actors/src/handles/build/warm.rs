@@ -21,6 +21,8 @@ pub struct Warming {
     pub services: Vec<Service>,
     /// Whether it gets an interpreter if it turns out to have Python.
     pub takes_python: bool,
+    /// The benchmark's tiny guest is not, and has no files.
+    pub is_linux: bool,
 }
 
 impl Sandbox {
@@ -36,7 +38,13 @@ impl Sandbox {
         Err(Error::Build(format!("cannot warm the image: {why}\n{console}")))
     }
 
-    async fn warm_up(&self, Warming { mut warm, services, takes_python }: Warming) -> Result<()> {
+    async fn warm_up(&self, warming: Warming) -> Result<()> {
+        let Warming { mut warm, services, takes_python, is_linux } = warming;
+        // A root that has no room for that is still of use without secrets.
+        if is_linux && let Err(error) = self.trust_authority(&mut warm, !services.is_empty()).await
+        {
+            tracing::warn!("the new snapshot cannot have secrets: {error}");
+        }
         // Services need the image's settings, and the warm-up may need the services.
         let mut interpreter = warm.interpreter.take();
         self.call(Request::Warm(warm), WARM_UP_LIMIT).await?;

@@ -50,12 +50,7 @@ impl SandboxActor {
             GuestMsg::Trim => guest.vmm.trim(),
             GuestMsg::Vmm(Event::Stopped(reason)) => self.step(Input::GuestEnded(reason)).await,
             GuestMsg::Vmm(Event::Dialed(_)) => {}
-            // Without a gate the VMM gets no answer, and the guest's frames stay in its own memory.
-            GuestMsg::Vmm(Event::WantsTap) => {
-                if let Some(gate) = self.access.as_ref().and_then(|opened| opened.gate.clone()) {
-                    guest.attach_link(&self.services, gate);
-                }
-            }
+            GuestMsg::Vmm(Event::WantsTap) => self.attach_link(),
             GuestMsg::Linked(link, tap) => {
                 self.view.send_modify(|view| {
                     let error = tap.as_ref().err().cloned();

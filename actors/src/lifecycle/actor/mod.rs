@@ -4,6 +4,7 @@
 //! only for its record, which keeps those writes in order.
 
 mod guest_events;
+mod network;
 mod record;
 mod timers;
 mod transitions;
@@ -11,6 +12,7 @@ mod transitions;
 use std::sync::Arc;
 use std::time::Instant;
 
+use offshoot_net::Traffic;
 use offshoot_store::Saved;
 use offshoot_vmm::client::Console;
 use tokio::sync::watch;
@@ -36,6 +38,8 @@ pub struct SandboxActor {
     timers: Timers,
     /// Its folders are open only while it has a guest.
     access: Option<OpenedAccess>,
+    /// It has none until its first link.
+    traffic: Option<Traffic>,
     permit: Option<Permit>,
     guest: Option<Box<Guest>>,
     /// The console of its last guest, after a failure.
@@ -77,6 +81,7 @@ impl SandboxActor {
             services: Arc::clone(services),
             notify: Arc::clone(notify),
             timers: Timers::default(),
+            traffic: None,
             console: None,
             unsettled_guest: None,
             in_progress: None,
@@ -302,6 +307,12 @@ impl Behavior for SandboxActor {
             }
             SandboxMsg::Claim(reply) => drop(reply.send(self.claim().await)),
             SandboxMsg::Update(update, reply) => drop(reply.send(self.update(update).await)),
+            SandboxMsg::SetNetwork(update, reply) => {
+                drop(reply.send(self.set_network(update).await))
+            }
+            SandboxMsg::History(reply) => {
+                drop(reply.send(self.traffic.as_ref().map(Traffic::history).unwrap_or_default()))
+            }
             SandboxMsg::DeleteStateTag(reply) => drop(reply.send(self.delete_state_tag().await)),
             SandboxMsg::Kill(reason, reply) => {
                 drop(reply.send(self.kill(Input::Kill(reason)).await))

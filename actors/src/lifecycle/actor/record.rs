@@ -151,7 +151,7 @@ impl SandboxActor {
     }
 
     /// Writes the profile as `change` leaves it, and only then shows it.
-    async fn change_profile(&mut self, change: impl FnOnce(&mut Profile)) -> Result<()> {
+    pub(super) async fn change_profile(&mut self, change: impl FnOnce(&mut Profile)) -> Result<()> {
         let mut draft = self.draft();
         change(draft.profile_mut());
         let profile = Arc::clone(&draft.profile);
@@ -181,13 +181,18 @@ impl SandboxActor {
         Ok(())
     }
 
-    pub(super) async fn update(&mut self, update: SandboxUpdate) -> Result<()> {
+    pub(super) fn ensure_visible(&self) -> Result<()> {
         if self.view.borrow().status == Status::Left {
             return Err(Error::ShutDown);
         }
         if !self.view.borrow().is_visible() {
             return Err(Error::SandboxNotFound(self.id()));
         }
+        Ok(())
+    }
+
+    pub(super) async fn update(&mut self, update: SandboxUpdate) -> Result<()> {
+        self.ensure_visible()?;
         let is_suspended = self.view.borrow().status == Status::Suspended;
         if is_suspended && update.ttl.is_some() && self.profile().options.pause_policy.is_some() {
             return Err(Error::SandboxSuspended(self.id()));

@@ -63,12 +63,14 @@ impl SandboxActor {
         let origin = self.origin(cause).ok_or_else(|| {
             Error::Unbootable(format!("sandbox {} has no state to start from", profile.id))
         })?;
+        let options = profile.options.clone();
         let options = match cause {
             // It is the same guest as before, so its variables and its generators go on as they were.
             Cause::Wake => {
-                SpawnOptions { env: BTreeMap::new(), reseed: false, ..profile.options.clone() }
+                SpawnOptions { env: BTreeMap::new(), reseed: false, secrets: None, ..options }
             }
-            _ => profile.options.clone(),
+            // The state that it goes back to may be from before it had its secrets.
+            _ => options.secrets(&profile.access.secrets),
         };
         let opened = self.access.clone();
         self.begin(async move {
@@ -166,6 +168,7 @@ impl SandboxActor {
             view.pid = Some(guest.vmm.pid());
         });
         self.access = Some(access);
+        self.apply_network();
         self.unsettled_guest = None;
         let old_point = std::mem::replace(&mut self.restart_point, restart_point);
         if let Some(old) = self.guest.replace(guest) {

@@ -59,9 +59,6 @@ pub async fn route(call: &Call<'_>, request: &mut Request) -> Outcome {
         ("POST", ["v3", "templates"]) => registry.builds.ask(request.json().await?),
         (_, ["templates", rest @ ..]) => templates::route(call, rest, request).await,
         ("GET", ["sandboxes", "metrics"]) => Err(unknown(call)),
-        ("PUT", ["sandboxes", _, "network"]) => {
-            Err(E2bError::unsupported("changing a sandbox's network"))
-        }
         (_, ["sandboxes", id, rest @ ..]) => {
             let found = registry.get(id).await?;
             let alive = found.ensure_alive();
@@ -75,6 +72,7 @@ pub async fn route(call: &Call<'_>, request: &mut Request) -> Outcome {
                 ("GET", []) => Ok(json(StatusCode::OK, &listing::info(&found))),
                 ("GET", ["metrics"]) => metrics::get(found, request.query()?).await,
                 ("POST", ["timeout"]) => done(set_timeout(found, request.json().await?).await),
+                ("PUT", ["network"]) => done(network::update(found, request.json().await?).await),
                 ("PUT", ["paused-retention"]) => done(retain(found, request.json().await?).await),
                 ("POST", ["pause"]) => done(pause(found, request.optional_json().await?).await),
                 ("POST", ["connect" | "resume"]) => {

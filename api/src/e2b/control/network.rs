@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use offshoot::Egress;
+use offshoot::{Egress, NetworkUpdate};
 use serde::Deserialize;
 use serde_json::Value;
 
 use crate::e2b::E2bError;
+use crate::e2b::sandbox::E2bSandbox;
 
 const ALL_TRAFFIC: &str = "0.0.0.0/0";
 
@@ -40,9 +41,23 @@ impl Network {
             (true, _) if self.allow_out.is_empty() => Ok(Some(Egress::None)),
             (true, _) => Ok(Some(Egress::allow(&self.allow_out))),
             (false, true) => Ok(internet.map(|_| Egress::Public)),
-            (false, false) => {
-                Err(E2bError::unsupported(format!("a deny_out without {ALL_TRAFFIC}")))
-            }
+            (false, false) if self.allow_out.is_empty() => Ok(Some(Egress::deny(&self.deny_out))),
+            (false, false) => Err(E2bError::unsupported(format!(
+                "an allow_out beside a deny_out without {ALL_TRAFFIC}"
+            ))),
         }
     }
+}
+
+#[derive(Deserialize)]
+pub struct Update {
+    allow_internet_access: Option<bool>,
+    #[serde(flatten)]
+    network: Network,
+}
+
+/// As in E2B, what the update leaves out is cleared.
+pub async fn update(found: E2bSandbox, update: Update) -> Result<(), E2bError> {
+    let egress = update.network.egress(update.allow_internet_access)?.unwrap_or(Egress::Public);
+    Ok(found.sandbox.set_network(NetworkUpdate::default().egress(egress)).await?)
 }

@@ -201,6 +201,9 @@ impl Operation {
         let in_path = names.map(|name| {
             let schema = match name {
                 "tag" | "name" => json!({ "type": "string", "pattern": TAG_PATTERN }),
+                "secret" => {
+                    json!({ "type": "string", "pattern": "^[A-Za-z_][A-Za-z0-9_]{0,127}$" })
+                }
                 "port" => json!({ "type": "integer", "minimum": 1, "maximum": u16::MAX }),
                 "pid" | "job" => schemas.inline::<u32>(),
                 _ => json!({ "type": "string" }),

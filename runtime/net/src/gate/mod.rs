@@ -28,7 +28,29 @@ struct Shared {
     policy: Policy,
     settings: Arc<Settings>,
     uplink: Uplink,
-    names: Mutex<Names>,
+    names: Arc<Mutex<Names>>,
+}
+
+/// Where a connection goes that the policy allows.
+pub(crate) struct Target {
+    pub to: Address,
+    pub port: u16,
+    /// Those that the host has resolved to this address.
+    pub names: Vec<String>,
+    is_stand_in: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("permission denied")]
+struct Forbidden;
+
+fn refusal() -> io::Error {
+    io::Error::new(io::ErrorKind::PermissionDenied, Forbidden)
+}
+
+/// Whether the policy is the cause, and not the host's firewall or a proxy.
+pub(crate) fn is_refusal(error: &io::Error) -> bool {
+    error.get_ref().is_some_and(|cause| cause.is::<Forbidden>())
 }
 
 impl Gate {
@@ -36,15 +58,27 @@ impl Gate {
         Ok(Self::with(policy, Settings::of_this_host()?, Uplink::of_this_host()))
     }
 
-    fn with(policy: Policy, settings: Arc<Settings>, uplink: Uplink) -> Self {
-        Self(Arc::new(Shared { policy, settings, uplink, names: Mutex::default() }))
+    /// It knows the same names.
+    pub fn with_policy(&self, policy: Policy) -> Self {
+        let Shared { settings, uplink, names, .. } = &*self.0;
+        let (settings, names) = (Arc::clone(settings), Arc::clone(names));
+        Self(Arc::new(Shared { policy, settings, uplink: *uplink, names }))
+    }
+
+    pub(crate) fn with(policy: Policy, settings: Arc<Settings>, uplink: Uplink) -> Self {
+        Self(Arc::new(Shared { policy, settings, uplink, names: Arc::default() }))
     }
 
     /// The addresses of a name that the guest may reach, as the guest knows them.
     pub(crate) async fn look_up(&self, name: &str) -> io::Result<Vec<Ipv4Addr>> {
+        let found = self.look_up_or_refuse(name).await;
+        found.or_else(|error| if is_refusal(&error) { Ok(Vec::new()) } else { Err(error) })
+    }
+
+    pub(crate) async fn look_up_or_refuse(&self, name: &str) -> io::Result<Vec<Ipv4Addr>> {
         let Shared { policy, settings, names, .. } = &*self.0;
         if !policy::is_host_name(name) || !policy.may_look_up(name) {
-            return Ok(Vec::new());
+            return Err(refusal());
         }
         let proxy_may_resolve = matches!(settings.route, Route::Proxied(_))
             && names::may_be_public(name)
@@ -62,13 +96,15 @@ impl Gate {
 
         let (permitted, withheld): (Vec<_>, Vec<_>) =
             found.into_iter().partition(|address| policy.permits(*address, None, Some(name)));
-        withheld.into_iter().for_each(fake_ip::note_withheld);
+        withheld.iter().copied().for_each(fake_ip::note_withheld);
         let mut names = names.lock().unwrap();
-        if *policy != Policy::Public || settings.exemptions.has_name(name, None) {
-            permitted.iter().for_each(|address| names.remember(address.ip, name));
-        }
-        if proxy_resolves {
+        permitted.iter().for_each(|address| names.remember(address.ip, name));
+        // The proxy might choose an address that is denied.
+        if proxy_resolves && withheld.is_empty() {
             return Ok(vec![names.stand_in(name)]);
+        }
+        if permitted.is_empty() && !withheld.is_empty() {
+            return Err(refusal());
         }
         Ok(permitted.into_iter().map(|address| address::for_guest(address.ip)).collect())
     }
@@ -81,7 +117,12 @@ impl Gate {
         Ok(found.into_iter().map(|address| self.0.settings.reclassify(address)).collect())
     }
 
-    pub(crate) async fn connect(&self, asked: SocketAddrV4) -> io::Result<Connection> {
+    /// The name that a guest was last given this address for.
+    pub(crate) fn last_name_of(&self, asked: Ipv4Addr) -> Option<String> {
+        self.0.names.lock().unwrap().of(address::from_guest(asked)).last().map(Into::into)
+    }
+
+    pub(crate) async fn admit(&self, asked: SocketAddrV4) -> io::Result<Target> {
         let Shared { policy, settings, uplink, .. } = &*self.0;
         let (ip, port) = (address::from_guest(*asked.ip()), asked.port());
         let is_stand_in = matches!(settings.route, Route::Proxied(_)) && names::is_stand_in(ip);
@@ -91,15 +132,19 @@ impl Gate {
         };
         // A guest from a stored snapshot may use an address that it looked up long ago.
         let mut listed = policy.names_for(port);
-        let names = loop {
+        loop {
             let names: Vec<_> = self.0.names.lock().unwrap().of(ip).map(String::from).collect();
             let by_name = names.iter().any(|name| policy.permits(to, Some(port), Some(name)));
             if by_name || !is_stand_in && policy.permits(to, Some(port), None) {
-                break names;
+                return Ok(Target { to, port, names, is_stand_in });
             }
-            let _ = self.look_up(listed.next().ok_or(io::ErrorKind::PermissionDenied)?).await;
-        };
+            let _ = self.look_up(listed.next().ok_or_else(refusal)?).await;
+        }
+    }
 
+    pub(crate) async fn connect(&self, target: &Target) -> io::Result<Connection> {
+        let Shared { settings, uplink, .. } = &*self.0;
+        let &Target { to: to @ Address { ip, .. }, port, ref names, is_stand_in } = target;
         let is_exempt = to.kind != Kind::Public
             || settings.exemptions.has_address(ip, Some(port))
             || names.iter().any(|name| settings.exemptions.has_name(name, Some(port)));

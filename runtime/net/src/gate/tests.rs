@@ -88,7 +88,7 @@ async fn connect(gate: &Gate, host: &str, port: u16) -> io::Result<Connection> {
         Ok(ip) => ip,
         Err(_) => *gate.look_up(host).await?.first().ok_or(io::Error::other("no such name"))?,
     };
-    gate.connect(SocketAddrV4::new(ip, port)).await
+    gate.connect(&gate.admit(SocketAddrV4::new(ip, port)).await?).await
 }
 
 /// What the far side says, or the error.
@@ -186,7 +186,7 @@ async fn ask_plainly(request: &str) -> String {
     guest.shutdown().await.unwrap();
     let connection = connect(&gate(&["unknown.test"], &[(PROXY, URL)]), "unknown.test", 80).await;
     let Ok(Connection::Http(http)) = connection else { panic!("it is not plain HTTP") };
-    http.carry(&mut near).await.unwrap();
+    http.carry(&mut near, crate::meter::tests::free()).await.unwrap();
     let mut heard = String::new();
     guest.read_to_string(&mut heard).await.unwrap();
     heard

@@ -10,6 +10,7 @@ use tokio::net::TcpStream;
 use tokio::net::tcp::{ReadHalf, WriteHalf};
 
 use super::{MAX_HEADERS, Proxy, read_head};
+use crate::meter::{Meter, Meters};
 use crate::uplink::Uplink;
 
 /// These concern one hop, or are written anew.
@@ -39,23 +40,25 @@ impl PlainHttp {
         Ok(Self { stream: proxy.dial(uplink).await?, proxy: proxy.clone(), host: host.into() })
     }
 
-    pub async fn carry(mut self, guest: &mut TcpStream) -> io::Result<()> {
+    pub async fn carry(mut self, guest: &mut TcpStream, meters: Meters<'_>) -> io::Result<()> {
         let (head, body_len) =
             rewrite(&read_head(&mut guest.split().0).await?, &self.host, &self.proxy.login)
                 .map_err(|why| self.proxy.failure(&self.host, Self::PORT, why))?;
-        self.stream.write_all(&head).await?;
+        meters.outward.copy(&mut &head[..], &mut self.stream).await?;
         let ((mut from_guest, mut to_guest), (mut from_proxy, mut to_proxy)) =
             (guest.split(), self.stream.split());
         let outward = async {
             // A server may answer before it has read the body, and that answer should arrive.
-            let _ = tokio::io::copy(&mut (&mut from_guest).take(body_len), &mut to_proxy).await;
+            let _ = meters.outward.copy(&mut (&mut from_guest).take(body_len), &mut to_proxy).await;
             // Requests that are pipelined stay unanswered, so the guest sends them again.
             tokio::io::copy(&mut from_guest, &mut tokio::io::sink()).await
         };
         let inward = async {
             match self.proxy.login.is_empty() {
-                true => drop(tokio::io::copy(&mut from_proxy, &mut to_guest).await?),
-                false => pass_all_but_error_pages(&mut from_proxy, &mut to_guest).await?,
+                true => meters.inward.copy(&mut from_proxy, &mut to_guest).await?,
+                false => {
+                    pass_all_but_error_pages(&mut from_proxy, &mut to_guest, meters.inward).await?
+                }
             }
             to_guest.shutdown().await
         };
@@ -68,6 +71,7 @@ impl PlainHttp {
 async fn pass_all_but_error_pages(
     from: &mut ReadHalf<'_>,
     to: &mut WriteHalf<'_>,
+    meter: Meter<'_>,
 ) -> io::Result<()> {
     loop {
         let head = read_head(from).await?;
@@ -84,9 +88,9 @@ async fn pass_all_but_error_pages(
                 format!("HTTP/1.1 {status} \r\nConnection: close\r\nContent-Length: 0\r\n\r\n");
             return to.write_all(bare.as_bytes()).await;
         }
-        to.write_all(&head).await?;
+        meter.copy(&mut &head[..], to).await?;
         if status >= 200 {
-            return tokio::io::copy(from, to).await.map(drop);
+            return meter.copy(from, to).await;
         }
     }
 }

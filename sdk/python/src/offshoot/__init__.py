@@ -45,6 +45,7 @@ from .errors import (
 from .results import CommandResult, EvalResult, Output
 from .wire import (
     BranchMode,
+    ConnectionInfo,
     FileInfo,
     JobInfo,
     Mount,
@@ -52,6 +53,7 @@ from .wire import (
     SandboxEvent,
     SandboxInfo,
     SandboxStatus,
+    SecretInfo,
     SessionInfo,
     SnapshotInfo,
     SpawnOptions,
@@ -77,6 +79,7 @@ __all__ = [
     "CallInterruptedError",
     "CommandResult",
     "ConflictError",
+    "ConnectionInfo",
     "Controller",
     "ControllerError",
     "EvalError",
@@ -107,6 +110,7 @@ __all__ = [
     "SandboxNotFoundError",
     "SandboxStatus",
     "SandboxSuspendedError",
+    "SecretInfo",
     "Session",
     "SessionInfo",
     "SnapshotInfo",

@@ -10,7 +10,7 @@ from typing import Any
 from urllib.parse import quote
 
 from .errors import OffshootWarning
-from .wire import SpawnOptions, UpdateOptions
+from .wire import Network, SpawnOptions, UpdateOptions
 
 
 def _segment(name: str) -> str:
@@ -32,6 +32,10 @@ def snapshot_path(tag: str) -> str:
     return f"/v1/snapshots/{_segment(tag)}"
 
 
+def secret_path(name: str) -> str:
+    return f"/v1/secrets/{_segment(name)}"
+
+
 def present(**fields: Any) -> dict[str, Any]:
     """Leaves out what is None, so that the daemon's defaults hold."""
     return {
@@ -44,6 +48,11 @@ def present(**fields: Any) -> dict[str, Any]:
 def spawn_body(options: SpawnOptions, **fields: Any) -> dict[str, Any]:
     _check_names(options, SpawnOptions.__annotations__, "a spawn option")
     return present(**options, **fields)
+
+
+def network_body(network: Network) -> dict[str, Any]:
+    _check_names(network, Network.__annotations__, "a network setting")
+    return present(**network)
 
 
 def update_body(changes: UpdateOptions) -> dict[str, Any]:

@@ -140,6 +140,7 @@ _CLASSES: dict[str | None, type[ControllerError]] = {
     "permission_denied": PermissionDeniedError,
     "not_found": NotFoundError,
     "workspace_not_found": NotFoundError,
+    "secret_not_found": NotFoundError,
     "sandbox_not_found": SandboxNotFoundError,
     "snapshot_not_found": SnapshotNotFoundError,
     "workspace_exists": ConflictError,

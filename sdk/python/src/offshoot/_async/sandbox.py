@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +10,16 @@ from .. import _settings
 from .._requests import command_body
 from ..errors import ControllerError, EvalError, OffshootError
 from ..results import CommandResult, EvalResult
-from ..wire import Pong, SandboxInfo, SandboxStatus, SnapshotInfo, SpawnOptions, UpdateOptions
+from ..wire import (
+    ConnectionInfo,
+    Network,
+    Pong,
+    SandboxInfo,
+    SandboxStatus,
+    SnapshotInfo,
+    SpawnOptions,
+    UpdateOptions,
+)
 from .commands import AsyncCommands
 from .controller import AsyncController
 from .events import AsyncEvents
@@ -232,6 +242,14 @@ class AsyncSandbox:
     async def update(self, **changes: Unpack[UpdateOptions]) -> None:
         """Sets the deadline to `ttl_secs` from now, or with None removes it. Replaces `labels`."""
         self._info = await self.controller.update_sandbox(self.id, **changes)
+
+    async def set_network(self, **network: Unpack[Network]) -> None:
+        """Replaces the policy or `bandwidth_mbps`. Connections that are now forbidden are cut."""
+        self._info = await self.controller.set_network(self.id, **network)
+
+    async def connections(self) -> builtins.list[ConnectionInfo]:
+        """Its newest connections and look-ups, allowed or refused, with the oldest first."""
+        return await self.controller.list_connections(self.id)
 
     async def events(self, last_event_id: str | None = None) -> AsyncEvents:
         """Subscribes to this sandbox's events, and to `missed`. The last is `sandbox_ended`."""
