@@ -15,6 +15,7 @@ use offshoot::{Config, Cpu};
 use offshoot_api::client::ClientError;
 use offshoot_api::types::Accel;
 use offshoot_image::{Lack, Need};
+use offshoot_vmm::jail::Walls;
 use rustix::fs::{Access, access, statvfs};
 use rustix::process::{Resource, getrlimit};
 use serde::Serialize;
@@ -73,7 +74,7 @@ pub fn run(
     let spawns = (kvm.status == Status::Ok).then(host::vm_creation).flatten();
     let mut checks: Vec<_> =
         [host::describe(), kvm].into_iter().chain(spawns).chain(links).collect();
-    checks.extend([jail(), network::namespaces()]);
+    checks.extend([jail(), second_wall(), network::namespaces()]);
     checks.extend(network::egress());
     checks.extend(images());
     checks.push(folder("home", &config.home, "OFFSHOOT_HOME"));
@@ -132,6 +133,22 @@ fn jail() -> Check {
             "use a kernel with CONFIG_SECCOMP_FILTER, and let a container call seccomp and capset",
         ),
     }
+}
+
+fn second_wall() -> Check {
+    let Walls { namespaces, landlock, landlock_signals } = offshoot_vmm::jail::walls();
+    let lacks = [
+        (!namespaces).then_some(("namespaces", "allow user namespaces")),
+        (!landlock).then_some(("Landlock", "use a kernel with Landlock in its `lsm=` list")),
+        (landlock && !landlock_signals)
+            .then_some(("Landlock's rule on signals", "use Linux 6.12 or later")),
+    ];
+    let (lacks, fixes): (Vec<_>, Vec<_>) = lacks.into_iter().flatten().unzip();
+    if lacks.is_empty() {
+        return Check::ok("second wall", "VMMs also get empty namespaces and Landlock");
+    }
+    let detail = format!("besides seccomp, VMMs lack {}", lacks.join(" and "));
+    Check::lacking("second wall", Status::Warn, detail, fixes.join(", and "))
 }
 
 #[tokio::main(flavor = "current_thread")]

@@ -72,6 +72,11 @@ async fn a_vmm_has_no_capability_a_filter_and_only_its_own_descriptors() {
             assert!(status.contains(field), "{field} is not in {status}");
         }
     }
+    for kind in ["user", "mnt", "net", "ipc", "uts"] {
+        let namespace = |pid: &str| fs::read_link(format!("/proc/{pid}/ns/{kind}")).unwrap();
+        assert_ne!(namespace(&pid.to_string()), namespace("self"));
+    }
+    assert_eq!(fs::read_dir(format!("/proc/{pid}/root")).unwrap().count(), 0);
     let writable_files = || {
         let descriptors = fs::read_dir(format!("/proc/{pid}/fd")).unwrap().flatten();
         let writable =

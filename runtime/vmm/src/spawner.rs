@@ -15,6 +15,7 @@ use rustix::process::{self, Resource, Rlimit, Signal};
 
 use crate::error::{Context, Result};
 use crate::host::Host;
+use crate::jail::{Domain, namespaces};
 use crate::protocol::Hello;
 use crate::wire::{self, Attached, Slot};
 use crate::{jail, monitor, vcpu};
@@ -31,50 +32,70 @@ pub fn run() -> Result<()> {
     unsafe { libc::syscall(libc::SYS_close_range, libc::STDERR_FILENO + 1, u32::MAX, 0) };
     let requests = io::stdin().as_fd().try_clone_to_owned().doing("take the spawner's socket")?;
     let requests = UnixStream::from(requests);
+    // This waits for a child, which is possible only before `prepare`.
+    let has_namespaces = namespaces::can_enter();
     prepare().doing("set the spawner up")?;
-    let lasting = std::env::args().any(|arg| arg == LASTING);
-    let ender = (!lasting).then(|| end_all_with(&requests)).transpose().doing("watch the owner")?;
     // Stdout is /dev/null. A VMM must not write to the log.
     rustix::stdio::dup2_stdin(io::stdout())
         .and(rustix::stdio::dup2_stderr(io::stdout()))
         .doing("let go of the log")?;
 
-    // Without KVM or a jail the spawner still serves, so that each caller is told why.
-    let mut host = enter_jail();
+    // Without KVM or a jail the spawner still serves, so that each caller is told why. KVM may come
+    // later, but the jail cannot be entered twice.
+    let open = || Host::open().map(|host| Jailed::enter(host, has_namespaces, &requests));
+    let mut opened = open();
     while let Ok((slot, mut fds)) = wire::receive::<Slot>(&requests) {
         let Ok(control) = fds.take::<UnixStream>(slot) else { continue };
-        host = host.or_else(|_| enter_jail());
-        let hello: Hello = match &host {
+        opened = opened.or_else(|_| open());
+        let hello: Hello = match &mut opened {
             // SAFETY: the only other thread sleeps in `poll`, and holds no lock.
-            Ok(host) => match unsafe { libc::fork() } {
-                0 => {
-                    // SAFETY: the VMM never returns to the values that own these.
-                    unsafe {
-                        ender
-                            .iter()
-                            .map(|(_, fd)| *fd)
-                            .chain([requests.as_raw_fd()])
-                            .for_each(|fd| _ = libc::close(fd))
-                    };
-                    let _ = rustix::thread::set_name(c"offshoot-vmm");
-                    monitor::run(host, control)
-                }
+            Ok(Ok(jailed)) => match unsafe { libc::fork() } {
+                0 => jailed.become_vmm(&requests, control),
                 -1 => Err(format!("cannot start a VMM: {}", io::Error::last_os_error())),
                 pid => Ok(pid as u32),
             },
-            Err(error) => Err(error.to_string()),
+            Ok(Err(error)) | Err(error) => Err(error.to_string()),
         };
         let _ = wire::send(&control, &hello, &Attached::default());
     }
-    ender.into_iter().for_each(|(thread, _)| drop(thread.join()));
+    if let Ok(Ok(Jailed { ender: Some((thread, _)), .. })) = opened {
+        let _ = thread.join();
+    }
     Ok(())
 }
 
-/// The host lives as long as any process.
-fn enter_jail() -> Result<&'static Host> {
-    let host = Host::open()?;
-    jail::enter()?;
-    Ok(Box::leak(Box::new(host)))
+/// A spawner that is in the jail.
+struct Jailed {
+    /// It lives as long as any process.
+    host: &'static Host,
+    /// Each VMM takes its own copy of this.
+    domain: Option<Domain>,
+    ender: Option<(JoinHandle<()>, RawFd)>,
+}
+
+impl Jailed {
+    fn enter(host: Host, has_namespaces: bool, requests: &UnixStream) -> Result<Self> {
+        if has_namespaces {
+            // They can have run out since they were tried. Seccomp alone is still a whole jail.
+            let _ = namespaces::enter();
+        }
+        let lasting = std::env::args().any(|arg| arg == LASTING);
+        let ender = (!lasting).then(|| end_all_with(requests)).transpose();
+        let (ender, domain) = (ender.doing("watch the owner")?, Domain::new().ok());
+        jail::enter()?;
+        Ok(Self { host: Box::leak(Box::new(host)), domain, ender })
+    }
+
+    fn become_vmm(&mut self, requests: &UnixStream, control: UnixStream) -> ! {
+        for fd in self.ender.iter().map(|(_, fd)| *fd).chain([requests.as_raw_fd()]) {
+            // SAFETY: the VMM never returns to the values that own these.
+            unsafe { libc::close(fd) };
+        }
+        // As with namespaces, a host that refuses this still has seccomp. `doctor` shows it.
+        let _ = self.domain.take().map(Domain::enter);
+        let _ = rustix::thread::set_name(c"offshoot-vmm");
+        monitor::run(self.host, control)
+    }
 }
 
 /// Starts a thread, which stays outside the jail, to end all VMMs when the socket closes.

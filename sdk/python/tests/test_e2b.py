@@ -60,6 +60,18 @@ def test_allow_internet_access_chooses_the_egress_policy(allowed, egress, contro
     assert own["network"]["egress"] == egress
 
 
+def test_update_network_replaces_the_egress_policy(controller):
+    labels = {"test": uuid.uuid4().hex}
+    with Sandbox.create(allow_internet_access=True, metadata=labels) as sandbox:
+        sandbox.update_network({"allow_out": ["a.test"], "deny_out": ["0.0.0.0/0"]})
+        [listed] = controller.list_sandboxes(labels=labels)
+        sandbox.update_network({"allow_internet_access": False})
+        [closed] = controller.list_sandboxes(labels=labels)
+
+        assert (listed["network"]["allow"], closed["network"]["egress"]) == (["a.test"], "none")
+        assert sandbox.get_info().allow_internet_access is False
+
+
 def test_a_pause_frees_the_host_and_a_resume_has_memory_files_and_commands(controller):
     def running():
         return [it for it in controller.list_sandboxes() if it["labels"].get("to") == "pause"]

@@ -24,6 +24,26 @@ export interface components {
             /** @description The HTTP status that goes with the code. */
             status?: number;
         };
+        /** @description A TCP connection of a sandbox, or its look-up of a name. */
+        ConnectionInfo: {
+            address: string | null;
+            at_unix: number;
+            error: string | null;
+            /** @description The guest chooses this text. A connection has the name that its address was looked up by. */
+            host: string | null;
+            /** @enum {string} */
+            kind: "connection" | "lookup";
+            port: number | null;
+            received_bytes: number;
+            /** @description The names of the secrets that its requests carried. */
+            secrets: string[];
+            sent_bytes: number;
+            /**
+             * @description The policy has `refused` it, or has `cut` it since. `failed` has any other cause.
+             * @enum {string}
+             */
+            status: "open" | "closed" | "cut" | "refused" | "failed" | "resolved" | "not_found";
+        };
         EvalResult: {
             error: string | null;
             exit_code: number;
@@ -111,14 +131,19 @@ export interface components {
             host: string;
             read_only?: boolean;
         };
+        /** @description In a request, a policy or a limit that is left out stays as the sandbox or its source has it. */
         Network: {
             /** @description Each is a CIDR or a host name, with a port or without. */
             allow?: string[];
+            /** @description The limit in each direction, in megabits a second. 0 is none. */
+            bandwidth_mbps?: number;
+            /** @description The public addresses that it may not reach. Each is a CIDR, with a port or without. */
+            deny?: string[];
             /**
-             * @description `none`, `public` or `allow`. It may be left out beside a list.
+             * @description `none`, `public`, `allow` or `deny`. It may be left out beside a list.
              * @enum {string}
              */
-            egress?: "none" | "public" | "allow";
+            egress?: "none" | "public" | "allow" | "deny";
             /** @description In a reply: why the host could not give the sandbox a link. */
             error?: string;
         };
@@ -170,6 +195,8 @@ export interface components {
             parent_id?: string | null;
             pid: number | null;
             restarts: number;
+            /** @description The names of its secrets, if it has any. */
+            secrets?: string[];
             snapshot_tag: string;
             status: components["schemas"]["SandboxStatus"];
             /** @description In a list that has been asked for it. */
@@ -179,6 +206,14 @@ export interface components {
         };
         /** @enum {string} */
         SandboxStatus: "running" | "suspended" | "restarting" | "failed";
+        /** @description No reply has a secret's value. */
+        SecretInfo: {
+            hosts: string[];
+            name: string;
+            /** @description What the variable of this name holds in a sandbox. */
+            placeholder: string;
+            updated_at_unix: number;
+        };
         /** @description A shell session. */
         SessionInfo: {
             last_used_unix: number;
@@ -238,6 +273,8 @@ export interface components {
             reseed?: boolean;
             /** @enum {string} */
             restart?: "never" | "on-failure";
+            /** @description The names of their secrets, in place of their source's. Each name's variable holds a placeholder. */
+            secrets?: string[];
             snapshot_tag: string;
             /** @description Each is killed this long after the reply. */
             ttl_secs?: number;
@@ -256,7 +293,7 @@ export interface components {
              * @description The kind of an error. A code never changes, and later releases may add codes.
              * @enum {string}
              */
-            code: "invalid_input" | "unauthorized" | "forbidden" | "permission_denied" | "sandbox_not_found" | "snapshot_not_found" | "workspace_not_found" | "not_found" | "route_not_found" | "method_not_allowed" | "request_timeout" | "tag_taken" | "workspace_exists" | "tag_holds_state" | "snapshot_writing" | "has_dependents" | "snapshot_unbootable" | "port_closed" | "interrupted" | "sandbox_suspended" | "sandbox_failed" | "agent_too_old" | "idempotency_key_reused" | "body_too_large" | "unsupported_media_type" | "invalid_body" | "build_failed" | "upgrade_required" | "guest_error" | "storage_error" | "internal" | "busy" | "no_kvm" | "shutting_down";
+            code: "invalid_input" | "unauthorized" | "forbidden" | "permission_denied" | "sandbox_not_found" | "snapshot_not_found" | "workspace_not_found" | "not_found" | "route_not_found" | "method_not_allowed" | "request_timeout" | "tag_taken" | "workspace_exists" | "tag_holds_state" | "snapshot_writing" | "has_dependents" | "snapshot_unbootable" | "port_closed" | "interrupted" | "sandbox_suspended" | "sandbox_failed" | "agent_too_old" | "idempotency_key_reused" | "body_too_large" | "unsupported_media_type" | "invalid_body" | "build_failed" | "upgrade_required" | "guest_error" | "storage_error" | "internal" | "busy" | "no_kvm" | "shutting_down" | "secret_not_found" | "authority_not_trusted";
             error: string;
             status: number;
             /** @constant */
@@ -292,6 +329,7 @@ export interface components {
 export type BranchMode = components['schemas']['BranchMode'];
 export type BranchOptions = components['schemas']['BranchOptions'];
 export type BuildEvent = components['schemas']['BuildEvent'];
+export type ConnectionInfo = components['schemas']['ConnectionInfo'];
 export type EvalResult = components['schemas']['EvalResult'];
 export type ExecOptions = components['schemas']['ExecOptions'];
 export type ExecResult = components['schemas']['ExecResult'];
@@ -304,6 +342,7 @@ export type PingResult = components['schemas']['PingResult'];
 export type SandboxEvent = components['schemas']['SandboxEvent'];
 export type SandboxInfo = components['schemas']['SandboxInfo'];
 export type SandboxStatus = components['schemas']['SandboxStatus'];
+export type SecretInfo = components['schemas']['SecretInfo'];
 export type SessionInfo = components['schemas']['SessionInfo'];
 export type SnapshotInfo = components['schemas']['SnapshotInfo'];
 export type SpawnOptions = components['schemas']['SpawnOptions'];

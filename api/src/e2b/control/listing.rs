@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use offshoot::{SandboxInfo, SandboxStatus};
+use offshoot::{Egress, SandboxInfo, SandboxStatus};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use warp::Reply;
@@ -42,6 +42,12 @@ pub fn info(found: &E2bSandbox) -> Value {
     let time = |time: SystemTime| humantime::format_rfc3339_micros(time.min(latest())).to_string();
     let is_paused = info.last_status == SandboxStatus::Suspended;
     let end = if is_paused { info.suspended_at } else { info.expires_at };
+    // The policy may have changed since the sandbox was made.
+    let internet = match info.egress {
+        Egress::None => Some(false),
+        Egress::Allow(_) => terms.internet,
+        _ => terms.internet.map(|_| true),
+    };
     json!({
         "sandboxID": found.tokens.id,
         "clientID": info.id,
@@ -58,7 +64,7 @@ pub fn info(found: &E2bSandbox) -> Value {
         "memoryMB": terms.memory_mib,
         // The SDKs need the field, and do not pass it on.
         "diskSizeMB": 0,
-        "allowInternetAccess": terms.internet,
+        "allowInternetAccess": internet,
         "lifecycle": {
             "autoResume": terms.auto_resume,
             "onTimeout": if policy.at_deadline { "pause" } else { "kill" },

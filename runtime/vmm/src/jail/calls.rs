@@ -64,6 +64,7 @@ const THREADS: &[c_long] = &[
     SYS_sched_yield,
     SYS_clock_nanosleep,
     SYS_timer_settime,
+    SYS_landlock_restrict_self,
 ];
 
 /// The flags of `pthread_create` and of `fork`.

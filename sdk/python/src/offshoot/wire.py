@@ -8,6 +8,32 @@ from typing_extensions import NotRequired, TypeAlias, TypedDict
 BranchMode: TypeAlias = Literal["full", "diff", "live"]
 
 
+class ConnectionInfo(TypedDict):
+    """
+    A TCP connection of a sandbox, or its look-up of a name.
+    """
+
+    address: Optional[str]
+    at_unix: int
+    error: Optional[str]
+    host: Optional[str]
+    """
+    The guest chooses this text. A connection has the name that its address was looked up by.
+    """
+    kind: Literal["connection", "lookup"]
+    port: Optional[int]
+    received_bytes: int
+    secrets: list[str]
+    """
+    The names of the secrets that its requests carried.
+    """
+    sent_bytes: int
+    status: Literal["open", "closed", "cut", "refused", "failed", "resolved", "not_found"]
+    """
+    The policy has `refused` it, or has `cut` it since. `failed` has any other cause.
+    """
+
+
 class EvalReply(TypedDict):
     error: Optional[str]
     exit_code: int
@@ -87,13 +113,25 @@ class Mount(TypedDict):
 
 
 class Network(TypedDict):
+    """
+    In a request, a policy or a limit that is left out stays as the sandbox or its source has it.
+    """
+
     allow: NotRequired[list[str]]
     """
     Each is a CIDR or a host name, with a port or without.
     """
-    egress: NotRequired[Literal["none", "public", "allow"]]
+    bandwidth_mbps: NotRequired[int]
     """
-    `none`, `public` or `allow`. It may be left out beside a list.
+    The limit in each direction, in megabits a second. 0 is none.
+    """
+    deny: NotRequired[list[str]]
+    """
+    The public addresses that it may not reach. Each is a CIDR, with a port or without.
+    """
+    egress: NotRequired[Literal["none", "public", "allow", "deny"]]
+    """
+    `none`, `public`, `allow` or `deny`. It may be left out beside a list.
     """
     error: NotRequired[str]
     """
@@ -151,6 +189,20 @@ class SandboxEvent(TypedDict):
 
 
 SandboxStatus: TypeAlias = Literal["running", "suspended", "restarting", "failed"]
+
+
+class SecretInfo(TypedDict):
+    """
+    No reply has a secret's value.
+    """
+
+    hosts: list[str]
+    name: str
+    placeholder: str
+    """
+    What the variable of this name holds in a sandbox.
+    """
+    updated_at_unix: int
 
 
 class SessionInfo(TypedDict):
@@ -220,6 +272,10 @@ class SpawnOptions(TypedDict):
     Whether to renew the interpreter's generators. By default they are.
     """
     restart: NotRequired[Optional[Literal["never", "on-failure"]]]
+    secrets: NotRequired[Optional[list[str]]]
+    """
+    The names of their secrets, in place of their source's. Each name's variable holds a placeholder.
+    """
     ttl_secs: NotRequired[Optional[int]]
     """
     Each is killed this long after the reply.
@@ -320,6 +376,10 @@ class SandboxInfo(TypedDict):
     """
     pid: Optional[int]
     restarts: int
+    secrets: NotRequired[list[str]]
+    """
+    The names of its secrets, if it has any.
+    """
     snapshot_tag: str
     status: SandboxStatus
     usage: NotRequired[Usage]

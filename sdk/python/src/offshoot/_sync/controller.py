@@ -13,9 +13,11 @@ from .._context import Context
 from .._requests import (
     command_body,
     list_query,
+    network_body,
     pairs,
     present,
     sandbox_path,
+    secret_path,
     show_warnings,
     snapshot_path,
     spawn_body,
@@ -24,11 +26,14 @@ from .._requests import (
 )
 from ..wire import (
     BranchMode,
+    ConnectionInfo,
     EvalReply,
     ExecReply,
+    Network,
     Pong,
     SandboxInfo,
     SandboxStatus,
+    SecretInfo,
     SnapshotInfo,
     SpawnOptions,
     UpdateOptions,
@@ -191,6 +196,31 @@ class Controller:
         """Sets the deadline to `ttl_secs` from now, or with None removes it. Replaces `labels`."""
         path, body = sandbox_path(sandbox_id), update_body(changes)
         return cast(SandboxInfo, self._transport.call("PATCH", path, json=body))
+
+    def set_network(self, sandbox_id: str, **network: Unpack[Network]) -> SandboxInfo:
+        """Replaces the policy or `bandwidth_mbps`. Connections that are now forbidden are cut."""
+        path, body = sandbox_path(sandbox_id, "/network"), network_body(network)
+        return cast(SandboxInfo, self._transport.call("PUT", path, json=body))
+
+    def list_connections(self, sandbox_id: str) -> list[ConnectionInfo]:
+        """A sandbox's newest connections and look-ups, allowed or refused, the oldest first."""
+        path = sandbox_path(sandbox_id, "/connections")
+        return cast(list[ConnectionInfo], self._transport.call("GET", path))
+
+    def set_secret(self, name: str, value: str, hosts: Sequence[str]) -> SecretInfo:
+        """Makes or replaces a secret, whose value is only ever sent to `hosts`."""
+        if isinstance(hosts, str):
+            raise TypeError('hosts is a list, such as ["api.example.com:443"]')
+        self._transport.require_or_start("secrets", "secrets")
+        body = {"value": value, "hosts": list(hosts)}
+        return cast(SecretInfo, self._transport.call("PUT", secret_path(name), json=body))
+
+    def list_secrets(self) -> list[SecretInfo]:
+        """The secrets, without their values."""
+        return cast(list[SecretInfo], self._transport.call("GET", "/v1/secrets"))
+
+    def delete_secret(self, name: str) -> None:
+        self._transport.call("DELETE", secret_path(name))
 
     def suspend_sandbox(self, sandbox_id: str) -> SandboxInfo:
         """Saves a sandbox and frees its memory. It keeps its id, and any call wakes it."""

@@ -3,6 +3,7 @@
 
 from __future__ import annotations
 
+import builtins
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +11,16 @@ from .. import _settings
 from .._requests import command_body
 from ..errors import ControllerError, EvalError, OffshootError
 from ..results import CommandResult, EvalResult
-from ..wire import Pong, SandboxInfo, SandboxStatus, SnapshotInfo, SpawnOptions, UpdateOptions
+from ..wire import (
+    ConnectionInfo,
+    Network,
+    Pong,
+    SandboxInfo,
+    SandboxStatus,
+    SnapshotInfo,
+    SpawnOptions,
+    UpdateOptions,
+)
 from .commands import Commands
 from .controller import Controller
 from .events import Events
@@ -229,6 +239,14 @@ class Sandbox:
     def update(self, **changes: Unpack[UpdateOptions]) -> None:
         """Sets the deadline to `ttl_secs` from now, or with None removes it. Replaces `labels`."""
         self._info = self.controller.update_sandbox(self.id, **changes)
+
+    def set_network(self, **network: Unpack[Network]) -> None:
+        """Replaces the policy or `bandwidth_mbps`. Connections that are now forbidden are cut."""
+        self._info = self.controller.set_network(self.id, **network)
+
+    def connections(self) -> builtins.list[ConnectionInfo]:
+        """Its newest connections and look-ups, allowed or refused, with the oldest first."""
+        return self.controller.list_connections(self.id)
 
     def events(self, last_event_id: str | None = None) -> Events:
         """Subscribes to this sandbox's events, and to `missed`. The last is `sandbox_ended`."""
