@@ -41,15 +41,16 @@ pub use handles::{
     BootOptions, BuildOptions, Change, ChangeKind, Changes, Dependents, Download, EvalEvent,
     Evaluating, ExecEvent, Executing, Exit, FileInfo, FileKind, Files, Job, JobInfo, JobOutput,
     JobStatus, Jobs, Pack, Process, ProcessControl, ProcessEvent, ProcessInput, Runtime, Sandbox,
-    SecretInfo, SessionInfo, Snapshot, SnapshotDetails, Tunnel, UnpackOptions, Upload, Usage,
-    Workspace, check_jail, check_kvm,
+    SecretInfo, SessionInfo, Snapshot, SnapshotDetails, Tenant, Tunnel, UnpackOptions, Upload,
+    Usage, Workspace, check_jail, check_kvm,
 };
 #[doc(hidden)]
 pub use model::PausePolicy;
 pub use model::{
     BranchOptions, Code, Command, Config, ConnectionInfo, ConnectionStatus, Cpu, Egress, EndReason,
-    Error, Evaluation, Event, EventRecord, Events, InvalidTag, Mount, NetworkUpdate, Output, Pong,
-    Recipe, RecipeOverrides, Restart, SandboxFilter, SandboxId, SandboxInfo, SandboxStatus,
-    SandboxUpdate, SnapshotInfo, SnapshotStatus, SpawnOptions, Tag, WorkspaceInfo, WorkspaceStatus,
+    Error, Evaluation, Event, EventRecord, Events, InvalidTag, KeyInfo, Mount, NetworkUpdate,
+    Output, Pong, Recipe, RecipeOverrides, Restart, SandboxFilter, SandboxId, SandboxInfo,
+    SandboxStatus, SandboxUpdate, SnapshotInfo, SnapshotStatus, SpawnOptions, Tag, TenantInfo,
+    TenantLimits, WorkspaceInfo, WorkspaceStatus,
 };
 pub use ractor;

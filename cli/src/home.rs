@@ -15,6 +15,8 @@ pub const LOG: &str = "daemon.log";
 pub const AUDIT_LOG: &str = "audit.log";
 /// Has files while sandboxes outlast a daemon.
 pub const RUNNING: &str = "running";
+/// Has a home for each tenant.
+pub const TENANTS: &str = "tenants";
 /// Locked by the daemon, and holds its URL. A second line tells of the last stop that failed.
 const LOCK: &str = "daemon.lock";
 

@@ -30,6 +30,7 @@ mod serve;
 mod snapshots;
 mod stop;
 mod stream;
+mod tenants;
 mod work;
 mod workspaces;
 
@@ -114,6 +115,8 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
         }
         Verb::Pull { source, snapshot } => moving::pull(&daemon, &source, snapshot, out),
         Verb::Workspace(verb) => workspaces::run(&daemon, verb, out),
+        Verb::Tenant(verb) => tenants::run(&daemon, verb, out),
+        Verb::Share { tag, off } => tenants::share(&daemon, &tag, !off, out),
         Verb::Cache(verb) => cache::run(&config, verb, out),
         Verb::Images => snapshots::list(&daemon, out),
         Verb::Branch(args) => snapshots::branch(&daemon, args, out),

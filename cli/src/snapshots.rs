@@ -17,7 +17,7 @@ pub fn list(daemon: &Daemon, out: Printer) -> Result<()> {
     let rows = snapshots.iter().map(|snapshot| {
         [
             snapshot.tag.clone(),
-            snapshot.status.clone(),
+            snapshot.status.clone() + if snapshot.shared { ",shared" } else { "" },
             or_dash(snapshot.vcpus.map(|vcpus| vcpus.to_string())),
             or_dash(snapshot.memory_mib.map(|mib| format!("{mib} MiB"))),
             or_dash(snapshot.diff_physical_bytes.map(mib)),

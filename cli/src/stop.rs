@@ -3,7 +3,7 @@
 use std::fs;
 use std::io::ErrorKind;
 use std::os::fd::OwnedFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -39,12 +39,22 @@ pub fn interrupt(home: &Path) -> Result<()> {
 }
 
 fn has_lasting_sandboxes(home: &Path) -> Result<bool> {
-    let dir = home.join(home::RUNNING);
-    match fs::read_dir(&dir) {
-        Ok(mut files) => Ok(files.next().is_some()),
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
-        Err(error) => Err(error).with_context(|| format!("cannot list {}", dir.display())),
+    for home in entries(&home.join(home::TENANTS))?.chain([home.into()]) {
+        if entries(&home.join(home::RUNNING))?.next().is_some() {
+            return Ok(true);
+        }
     }
+    Ok(false)
+}
+
+fn entries(dir: &Path) -> Result<impl Iterator<Item = PathBuf> + use<>> {
+    let entries = match fs::read_dir(dir) {
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+            None
+        }
+        entries => Some(entries.with_context(|| format!("cannot list {}", dir.display()))?),
+    };
+    Ok(entries.into_iter().flatten().flatten().map(|entry| entry.path()))
 }
 
 /// The daemon of a home.
@@ -150,13 +160,21 @@ async fn end_leftovers(config: &Config) -> Result<()> {
     Ok(())
 }
 
-/// Workspaces are suspended and not ended, so they do not count.
 async fn stop_and_count(runtime: &Runtime) -> Result<usize> {
+    let mut count = count_ending(runtime).await?;
+    for tenant in runtime.tenants() {
+        count += count_ending(tenant.runtime()).await?;
+    }
+    runtime.stop().await?;
+    Ok(count)
+}
+
+/// Workspaces are suspended and not ended, so they do not count.
+async fn count_ending(runtime: &Runtime) -> Result<usize> {
     let running = SandboxFilter::default().status(SandboxStatus::Running);
     let mut ended = runtime.sandboxes_with(running).await?;
     for kept in runtime.workspaces().await?.iter().filter_map(|workspace| workspace.sandbox()) {
         ended.retain(|sandbox| sandbox.id() != kept.id());
     }
-    runtime.stop().await?;
     Ok(ended.len())
 }

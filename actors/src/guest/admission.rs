@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use offshoot_vmm::memory::Memory;
 use rustix::process::{Resource, getrlimit};
 
+use super::Share;
 use crate::model::{Error, Result};
 
 /// A sandbox's own, its link's and a call's. Relayed connections get as many again.
@@ -20,8 +21,15 @@ pub struct Admission {
     most: usize,
 }
 
-/// One sandbox's place in that count.
-pub struct Permit(Arc<Admission>);
+/// One sandbox's place in that count, and in its tenant's.
+pub struct Permit(Arc<Admission>, Option<Share>);
+
+impl Permit {
+    pub fn with(mut self, share: Option<Share>) -> Self {
+        self.1 = share;
+        self
+    }
+}
 
 impl Admission {
     pub fn new(most: usize) -> Arc<Self> {
@@ -31,14 +39,14 @@ impl Admission {
     /// Admits all or none. `spare` VMMs are there already, and so have their memory.
     pub fn admit(self: &Arc<Self>, count: usize, spare: usize) -> Result<Vec<Permit>> {
         let running = self.running.fetch_add(count, Ordering::SeqCst);
-        let permits = (0..count).map(|_| Permit(Arc::clone(self))).collect();
+        let permits = (0..count).map(|_| Permit(Arc::clone(self), None)).collect();
         check_room(count, spare, running, self.most).map(|()| permits)
     }
 
     /// Counts a guest that runs already.
     pub fn admit_adopted(self: &Arc<Self>) -> Permit {
         self.running.fetch_add(1, Ordering::SeqCst);
-        Permit(Arc::clone(self))
+        Permit(Arc::clone(self), None)
     }
 }
 

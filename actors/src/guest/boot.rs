@@ -95,6 +95,7 @@ pub async fn boot(
         point: StartPoint { contents, vcpus, agent_protocol },
         private_disk,
         parent: None,
+        memory_share: None,
     })
 }
 

@@ -17,6 +17,8 @@ use ractor::{Actor, ActorId, ActorProcessingErr, ActorRef};
 use crate::support::{OwnedTask, Reply, Supervisor, ask};
 
 const POOL_SIZE: usize = 4;
+/// Most of a home's tenants are idle at any time.
+const TENANTS_POOL_SIZE: usize = 1;
 
 /// What a link can be asked.
 pub enum LinkMsg {
@@ -109,8 +111,9 @@ pub struct LinkPool {
 }
 
 impl LinkPool {
-    pub fn new(supervisor: Supervisor) -> Self {
-        let ready = (0..POOL_SIZE).filter_map(|_| supervisor.spawn(LinkActor, ())).map(HeldLink);
+    pub fn new(supervisor: Supervisor, is_tenants: bool) -> Self {
+        let size = if is_tenants { TENANTS_POOL_SIZE } else { POOL_SIZE };
+        let ready = (0..size).filter_map(|_| supervisor.spawn(LinkActor, ())).map(HeldLink);
         Self { ready: Mutex::new(ready.collect()), supervisor }
     }
 

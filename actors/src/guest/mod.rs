@@ -9,10 +9,12 @@ mod lease;
 mod link;
 mod mounts;
 mod pool;
+mod quota;
 mod rehearsal;
 pub mod secrets;
 mod services;
 mod start;
+mod tenancy;
 
 pub use self::access::OpenedAccess;
 pub use self::activity::{Activity, CallKind, OpenCall};
@@ -25,8 +27,10 @@ pub use self::lease::{Lease, StartPoint, check_agent};
 pub use self::link::{LinkMsg, LinkPool};
 pub use self::mounts::{InheritedFiles, Mounts};
 pub use self::pool::VmmPool;
+pub use self::quota::Share;
 pub use self::rehearsal::rehearse;
-pub use self::services::Services;
+pub use self::services::{Services, SharedSnapshots};
 pub use self::start::{
     Origin, Plan, RESTORE_LIMIT, ReadyGuest, console_end, refresh_in_place, start,
 };
+pub use self::tenancy::Tenancy;

@@ -1,21 +1,28 @@
 //! What all actors of a runtime use.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use offshoot_folder::Allowed;
 use offshoot_net::Vault;
-use offshoot_store::Store;
+use offshoot_store::{Published, Store};
 use offshoot_vmm::client::Spawner;
 use tokio::sync::{Semaphore, watch};
 
-use super::{Admission, LinkPool, Permit, VmmPool};
-use crate::model::{Error, EventLog, Result};
+use super::{Admission, LinkPool, Permit, Tenancy, VmmPool};
+use crate::model::{Error, EventLog, Result, SandboxId, Tag};
 use crate::records::Records;
 use crate::support::Supervisor;
 
+pub type SharedSnapshots = BTreeMap<Tag, Arc<Published>>;
+
 pub struct Services {
+    /// Set in the runtime of a tenant.
+    pub tenancy: Option<Arc<Tenancy>>,
+    /// What the tenants of this runtime may use.
+    pub shared: watch::Sender<SharedSnapshots>,
     pub supervisor: Supervisor,
     pub store: Store,
     pub records: Records,
@@ -23,7 +30,8 @@ pub struct Services {
     pub spawner: Arc<Spawner>,
     pub vmms: VmmPool,
     pub links: LinkPool,
-    pub allowed: Arc<Allowed>,
+    /// Requests go by [`Self::allowed`].
+    pub host_allowed: Arc<Allowed>,
     pub admission: Arc<Admission>,
     /// A permit for each BRANCH that may yet be in flight.
     pub branches: Arc<Semaphore>,
@@ -41,7 +49,37 @@ pub struct Services {
 
 impl Services {
     pub fn admit(&self, count: usize) -> Result<Vec<Permit>> {
-        self.admission.admit(count, self.vmms.ready())
+        let Some(tenancy) = &self.tenancy else {
+            return self.admission.admit(count, self.vmms.ready());
+        };
+        // The quota comes first, so that a flood past it takes none of the host's room.
+        let shares = tenancy.admit(count)?;
+        // The host's own reason has the number of everyone's sandboxes.
+        let full = |_| Error::Busy(format!("the host has no room for {count} more sandboxes"));
+        let permits = self.admission.admit(count, self.vmms.ready()).map_err(full)?;
+        Ok(permits.into_iter().zip(shares).map(|(permit, it)| permit.with(Some(it))).collect())
+    }
+
+    /// Counts a guest that runs already.
+    pub fn admit_adopted(&self) -> Permit {
+        let share = self.tenancy.as_ref().map(|tenancy| tenancy.sandboxes.take_anyway(1));
+        self.admission.admit_adopted().with(share)
+    }
+
+    pub fn allowed(&self) -> Arc<Allowed> {
+        let narrowed = self.tenancy.as_ref().map(|it| Arc::new(it.allowed(&self.host_allowed)));
+        narrowed.unwrap_or_else(|| Arc::clone(&self.host_allowed))
+    }
+
+    pub fn new_id(&self) -> SandboxId {
+        self.tenancy.as_ref().map_or_else(SandboxId::generate, |tenancy| tenancy.ids.next())
+    }
+
+    pub fn ensure_administrator(&self, to: &str) -> Result<()> {
+        match self.tenancy {
+            None => Ok(()),
+            Some(_) => Err(Error::Forbidden(format!("only the administrator may {to}"))),
+        }
     }
 
     /// Starts work that is finished even if its caller gives up, and returns a future of its result.

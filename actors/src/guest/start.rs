@@ -1,13 +1,13 @@
 //! Getting a guest ready to serve. A child is restored and refreshed here; an image is in `boot`.
 
 use std::fs::File;
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, Mutex};
 use std::time::{Duration, SystemTime};
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 use offshoot_agent::protocol::{Refresh, Request, TscReading, WallClock};
-use offshoot_store::Draft;
+use offshoot_store::{Draft, PAGE};
 use offshoot_vmm::VmmError;
 use offshoot_vmm::client::{Events, Launch, Loaded, Vmm};
 use offshoot_vmm::protocol::Started;
@@ -15,7 +15,10 @@ use offshoot_vmm::working_set::Pages;
 use rustix::rand::{GetRandomFlags, getrandom};
 use tokio::sync::Semaphore;
 
-use super::{BootFiles, Channel, Lease, Mounts, OpenedAccess, Services, StartPoint, boot, secrets};
+use super::{
+    BootFiles, Channel, Lease, Mounts, OpenedAccess, Services, Share, StartPoint, Tenancy, boot,
+    secrets,
+};
 use crate::model::{Access, Egress, Error, Mount, Result, SandboxId, SpawnOptions, Tag, lift};
 use crate::records::SocketFile;
 use crate::support::blocking;
@@ -23,7 +26,7 @@ use crate::support::blocking;
 /// This only keeps a call from hanging. A starved emulated host must stay well inside it.
 pub const RESTORE_LIMIT: Duration = Duration::from_secs(120);
 /// How many of a batch start at once for each CPU. More only make each of them slower.
-const STARTS_PER_CPU: usize = 2;
+pub(super) const STARTS_PER_CPU: usize = 2;
 const SHOWN_CONSOLE_LINES: usize = 30;
 
 pub(super) static CPUS: LazyLock<usize> =
@@ -55,12 +58,27 @@ pub struct Plan {
     pub origin: Origin,
     pub options: SpawnOptions,
     pub access: OpenedAccess,
+    /// How many guests start from it.
+    pub count: usize,
+    /// The RAM of a guest that ends once its successor runs.
+    pub replaced_mib: u64,
+    /// Of a tenant's quota. The first guest to learn its size takes the shares of all.
+    memory: Mutex<Option<Result<Vec<Share>>>>,
     turns: Semaphore,
 }
 
 impl Plan {
     pub fn new(origin: Origin, options: SpawnOptions, access: OpenedAccess) -> Self {
-        Self { origin, options, access, turns: Semaphore::new(STARTS_PER_CPU * *CPUS) }
+        let (memory, turns) = (Mutex::new(None), Semaphore::new(STARTS_PER_CPU * *CPUS));
+        Self { origin, options, access, count: 1, replaced_mib: 0, memory, turns }
+    }
+
+    fn take_memory(&self, tenancy: &Tenancy, mib: u64) -> Result<Option<Share>> {
+        let mut memory = self.memory.lock().unwrap();
+        // A workspace's plan may be tried again.
+        memory.take_if(|taken| taken.as_ref().is_ok_and(Vec::is_empty));
+        let take = || tenancy.take_memory(self.count, mib, self.replaced_mib);
+        memory.get_or_insert_with(take).as_mut().map(Vec::pop).map_err(|error| error.clone())
     }
 
     /// Those that the spawn names. A guest that inherits its secrets has all that they need.
@@ -111,9 +129,27 @@ pub struct ReadyGuest {
     pub private_disk: Draft,
     /// The snapshot that its first BRANCH descends from. An image has none.
     pub parent: Option<Tag>,
+    /// Its RAM in its tenant's quota. A guest that is adopted has not been counted yet.
+    pub memory_share: Option<Share>,
 }
 
 pub async fn start(services: &Arc<Services>, plan: &Plan, id: &SandboxId) -> Result<ReadyGuest> {
+    let Some(tenancy) = &services.tenancy else { return start_uncounted(services, plan, id).await };
+    let mib = match &plan.origin {
+        Origin::Lease(_, lease) => (lease.clone().await?.shape().pages * PAGE) >> 20,
+        Origin::Image(files) => files.memory_mib.into(),
+    };
+    let memory_share = plan.take_memory(tenancy, mib)?;
+    // A fork's lease may wait for its source to start, so the turn is taken only now.
+    let _turn = tenancy.starts.acquire().await;
+    Ok(ReadyGuest { memory_share, ..start_uncounted(services, plan, id).await? })
+}
+
+async fn start_uncounted(
+    services: &Arc<Services>,
+    plan: &Plan,
+    id: &SandboxId,
+) -> Result<ReadyGuest> {
     match &plan.origin {
         Origin::Lease(_, lease) => restore(services, plan, lease.clone(), id).await,
         Origin::Image(files) => boot::boot(services, plan, files).await,
@@ -203,7 +239,17 @@ async fn restore(
     let mounts =
         Mounts::attach(&vmm, point.agent_protocol, &plan.access, &lease.open_files).await?;
     let (channel, parent) = (Some(channel), Some(tag));
-    Ok(ReadyGuest { vmm, events, socket, channel, mounts, point, private_disk, parent })
+    Ok(ReadyGuest {
+        vmm,
+        events,
+        socket,
+        channel,
+        mounts,
+        point,
+        private_disk,
+        parent,
+        memory_share: None,
+    })
 }
 
 /// Bounds a step of a VMM's start.

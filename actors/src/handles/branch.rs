@@ -69,7 +69,7 @@ impl Sandbox {
         let opened = self.actor.mailbox.ask(SandboxMsg::Access).await;
         let opened = opened.ok_or_else(|| self.actor.not_found())?;
         let access = source.access.overridden_by(&options);
-        let access = OpenedAccess::open(access, &services.allowed, opened).await?;
+        let access = OpenedAccess::open(access, &services.allowed(), opened).await?;
 
         let (turn, capture) = (take_turn(&services)?, self.request_capture(None));
         let lease = services.write_to_the_end(lease_of(Arc::clone(&services), capture, turn));

@@ -10,6 +10,7 @@ mod runtime;
 mod sandbox;
 mod secrets;
 mod snapshot;
+mod tenants;
 mod usage;
 mod workspace;
 
@@ -25,5 +26,6 @@ pub use self::runtime::{Runtime, check_jail, check_kvm};
 pub use self::sandbox::Sandbox;
 pub use self::secrets::SecretInfo;
 pub use self::snapshot::Snapshot;
+pub use self::tenants::Tenant;
 pub use self::usage::Usage;
 pub use self::workspace::Workspace;

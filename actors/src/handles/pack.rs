@@ -118,7 +118,10 @@ impl Runtime {
         });
         let incoming = incoming.await?;
         let tag = options.tag.clone().unwrap_or_else(|| incoming.header().tag.clone());
+        let is_tenants = self.root().services()?.tenancy.is_some();
         let holder = self.root().snapshot(&tag).await.ok();
+        // A tenant's own snapshot may have the tag of a shared one.
+        let holder = holder.filter(|holder| !(is_tenants && holder.view.borrow().info.shared));
         match holder.filter(|holder| holder.presence() == Presence::Holding).map(|it| it.owner()) {
             Some(Some(owner)) => Err(owner.refusal(tag)),
             Some(None) if !options.replace => Err(Error::TagExists(tag)),

@@ -7,13 +7,15 @@ use futures_util::future::join_all;
 use offshoot_image::Cache;
 use ractor::ActorCell;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, watch};
 
+use super::tenants::Tenants;
 use super::{Sandbox, Snapshot};
 use crate::lifecycle::{Kind, SandboxRef, Status};
 use crate::model::{
     Config, EndReason, Error, EventLog, Events, Result, SandboxFilter, SandboxId, Tag, lift,
 };
+use crate::records::TenantFolder;
 use crate::root::{Root, RootMsg};
 use crate::support::blocking;
 
@@ -37,6 +39,7 @@ struct Owner {
     cache: Cache,
     config: Config,
     events: EventLog,
+    tenants: Tenants,
 }
 
 impl Drop for Owner {
@@ -62,9 +65,19 @@ impl Runtime {
     async fn start_under(config: Config, supervisor: Option<ActorCell>) -> Result<Self> {
         let most = getrlimit(Resource::Nofile).maximum;
         let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
+        let home = config.home.clone();
         let root = Root::start(&config, supervisor).await?;
+        let runtime = Self::new(root, config)?;
+        match blocking(move || TenantFolder::list(&home)).await {
+            Ok(names) => runtime.open_tenants(names).await,
+            Err(error) => tracing::error!("no tenant is served: {error}"),
+        }
+        Ok(runtime)
+    }
+
+    pub(super) fn new(root: Root, config: Config) -> Result<Self> {
         let (events, cache) = (root.services()?.events.clone(), Cache::new(config.cache.clone()));
-        Ok(Self(Arc::new(Owner { root, cache, config, events })))
+        Ok(Self(Arc::new(Owner { root, cache, config, events, tenants: Tenants::default() })))
     }
 
     /// What it was started with.
@@ -124,6 +137,10 @@ impl Runtime {
         &self.0.root
     }
 
+    pub(super) fn tenant_list(&self) -> &Tenants {
+        &self.0.tenants
+    }
+
     pub(super) fn cache(&self) -> &Cache {
         &self.0.cache
     }
@@ -173,6 +190,17 @@ impl Runtime {
     /// Like [`Self::shutdown`], but if a workspace cannot be saved, it ends nothing and the runtime
     /// serves on.
     pub async fn stop(&self) -> Result<()> {
+        self.ensure_administrator("stop the daemon")?;
+        let tenants = self.tenants();
+        let serving =
+            tenants.iter().map(|it| it.runtime()).filter(|it| it.root().services().is_ok());
+        let suspended = join_all(serving.chain([self]).map(Self::suspend_workspaces)).await;
+        let _stopping = suspended.into_iter().collect::<Result<Vec<_>>>()?;
+        self.end(true).await
+    }
+
+    /// They stay so while the receiver lives.
+    async fn suspend_workspaces(&self) -> Result<watch::Receiver<()>> {
         let suspend =
             async |workspace: &SandboxRef| match workspace.change(Kind::Suspend, None).await {
                 Err(error) if workspace.status() == Status::Running => {
@@ -181,11 +209,11 @@ impl Runtime {
                 _ => Ok(()),
             };
         // A workspace that woke after its suspend would need another, when it is too late to refuse.
-        let _stopping = self.root().services()?.stops.subscribe();
+        let stopping = self.root().services()?.stops.subscribe();
         let workspaces = self.root().ask(RootMsg::Workspaces).await?;
         // One that is waking still shows as suspended, so all are asked.
         join_all(workspaces.iter().map(suspend)).await.into_iter().collect::<Result<()>>()?;
-        self.end(true).await
+        Ok(stopping)
     }
 
     /// Saves the workspaces, finishes the snapshots that are being written, frees the home, and leaves
@@ -201,7 +229,12 @@ impl Runtime {
         let _ = self.root().actor.wait(None).await;
     }
 
+    /// The tenants end first, so that [`Self::stopped`] waits for them too.
     async fn end(&self, stops: bool) -> Result<()> {
+        self.end_tenants(stops).await.and(self.end_own(stops).await)
+    }
+
+    pub(super) async fn end_own(&self, stops: bool) -> Result<()> {
         let result = self.root().ask(|reply| RootMsg::Shutdown { stops, reply }).await;
         self.stopped().await;
         // Without a reply, another call has ended it.

@@ -1,6 +1,5 @@
 //! The handle to a snapshot.
 
-use std::sync::Arc;
 use std::time::SystemTime;
 
 use offshoot_store::{Contents, Record};
@@ -92,6 +91,12 @@ impl Snapshot {
         Ok(Self::new(&self.root, destination.store(record, compacted.await?).await?))
     }
 
+    /// Lets every [tenant](crate::Tenant) start sandboxes from it, or stops that. They get all that is in
+    /// its guest, and none of its mounts and secrets. A snapshot that replaces it is shared too.
+    pub async fn set_shared(&self, shared: bool) -> Result<()> {
+        self.actor.set_shared(shared).await
+    }
+
     /// Gives its contents another tag, in place of any snapshot that has it. No layer is copied. It
     /// is for the tags of E2B's templates.
     #[doc(hidden)]
@@ -116,7 +121,7 @@ impl Snapshot {
         self.ensure_written()?;
         options.check(count)?;
         let access = self.actor.view.borrow().access.overridden_by(&options);
-        let allowed = Arc::clone(&self.root.services()?.allowed);
+        let allowed = self.root.services()?.allowed();
         let access = OpenedAccess::open(access, &allowed, None).await?;
         Ok(BatchRequest::new(Plan::new(self.actor.origin(), options, access), count))
     }

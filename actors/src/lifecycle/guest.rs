@@ -15,7 +15,9 @@ use ractor::ActorRef;
 
 use super::{SandboxActor, SandboxMsg};
 use crate::capture::{CaptureEvent, CaptureRequest, GuestLayers, PreparedPause};
-use crate::guest::{Activity, CallKind, Channel, LinkMsg, Mounts, OpenCall, ReadyGuest, Services};
+use crate::guest::{
+    Activity, CallKind, Channel, LinkMsg, Mounts, OpenCall, ReadyGuest, Services, Share,
+};
 use crate::model::{Error, Result};
 use crate::records::{GuestRecord, SocketFile};
 use crate::support::{Mailbox, OwnedTask, Reply, discard};
@@ -69,6 +71,7 @@ pub struct Guest {
     pub mounts: Mounts,
     pub activity: Activity,
     pub link_actor: Option<ActorRef<LinkMsg>>,
+    pub memory_share: Option<Share>,
     /// Where its VMM waits for the next runtime.
     socket: Option<SocketFile>,
     spare_channel: Option<Channel>,
@@ -89,7 +92,11 @@ impl Guest {
             point,
             private_disk,
             parent,
+            memory_share,
         } = ready;
+        let mib = (point.contents.memory.pages() * offshoot_store::PAGE) >> 20;
+        let adopted = || Some(services.tenancy.as_ref()?.memory_mib.take_anyway(mib));
+        let memory_share = memory_share.or_else(adopted);
         vmm.set_kill_on_drop(true);
         let myself = address.clone();
         let _events = OwnedTask::spawn(async move {
@@ -111,6 +118,7 @@ impl Guest {
             mounts,
             activity: Activity::new(),
             link_actor: None,
+            memory_share,
             socket,
             spare_channel: channel,
             link: None,

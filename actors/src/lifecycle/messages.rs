@@ -22,6 +22,8 @@ pub enum SandboxMsg {
     Update(SandboxUpdate, Reply<Result<()>>),
     /// Replies whether it could reach anything before.
     SetNetwork(NetworkUpdate, Reply<Result<bool>>),
+    /// Its tenant's widest egress has changed.
+    NarrowNetwork(Reply<()>),
     History(Reply<Vec<Entry>>),
     /// Stop listing the saved state under its tag.
     DeleteStateTag(Reply<Result<()>>),

@@ -167,6 +167,7 @@ fn adopt(
         point: StartPoint { contents, vcpus: guest.vcpus, agent_protocol: guest.agent_protocol },
         private_disk,
         parent: guest.parent,
+        memory_share: None,
     })))
 }
 

@@ -31,6 +31,21 @@ pub enum Error {
          built elsewhere or by an earlier release, so build it again here"
     )]
     AuthorityNotTrusted(Tag),
+    /// No tenant has this name.
+    #[error("tenant {0} not found")]
+    TenantNotFound(Tag),
+    /// The tenant's name is taken.
+    #[error("tenant {0} already exists; delete it first, or use another name")]
+    TenantExists(Tag),
+    /// The tenant that was to be deleted still has something.
+    #[error("tenant {0} has sandboxes, workspaces or snapshots; delete it with force to lose them")]
+    TenantNotEmpty(Tag),
+    /// A tenant may not do this, as the text says.
+    #[error("{0}")]
+    Forbidden(String),
+    /// This would take a tenant past a quota, as the text says. Nothing was done.
+    #[error("{0}")]
+    QuotaExceeded(String),
     /// The workspace's name is taken.
     #[error("workspace {0} already exists; delete it first, or use another name")]
     WorkspaceExists(Tag),
@@ -146,6 +161,11 @@ impl Error {
             Self::WorkspaceNotFound(_) => "workspace_not_found",
             Self::SecretNotFound(_) => "secret_not_found",
             Self::AuthorityNotTrusted(_) => "authority_not_trusted",
+            Self::TenantNotFound(_) => "tenant_not_found",
+            Self::TenantExists(_) => "tenant_exists",
+            Self::TenantNotEmpty(_) => "tenant_not_empty",
+            Self::Forbidden(_) => "forbidden",
+            Self::QuotaExceeded(_) => "quota_exceeded",
             Self::WorkspaceExists(_) => "workspace_exists",
             Self::HoldsWorkspace { .. } | Self::HoldsSandbox { .. } => "tag_holds_state",
             Self::SandboxSuspended(_) => "sandbox_suspended",

@@ -13,6 +13,7 @@ mod results;
 mod sandbox;
 mod session;
 mod snapshot;
+mod tenant;
 mod workspace;
 
 pub use offshoot_image::{Cpu, Overrides as RecipeOverrides};
@@ -32,9 +33,11 @@ pub use self::options::{BranchOptions, SandboxUpdate, SpawnOptions};
 pub use self::policy::{PausePolicy, Restart};
 pub use self::recipe::Recipe;
 pub use self::results::{Evaluation, Output, Pong};
+pub(crate) use self::sandbox::IdSource;
 pub use self::sandbox::{SandboxFilter, SandboxId, SandboxInfo, SandboxStatus};
 pub(crate) use self::session::{SESSION_PREFIX, SESSIONS_DIR, session_folder};
 pub use self::snapshot::{SnapshotInfo, SnapshotStatus};
+pub use self::tenant::{KeyInfo, TenantInfo, TenantLimits};
 pub(crate) use self::workspace::{StateOwner, WorkspaceName};
 pub use self::workspace::{WorkspaceInfo, WorkspaceStatus};
 

@@ -13,13 +13,24 @@ use super::{Egress, Mount, Tag, unix_seconds};
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct SandboxId(String);
 
+/// Its ids have the time, and then a number that counts up from a random start. So they sort by age.
+pub(crate) struct IdSource(AtomicU64);
+
+impl IdSource {
+    pub fn new() -> Self {
+        Self((RandomState::new().hash_one(()) >> 1).into())
+    }
+
+    pub fn next(&self) -> SandboxId {
+        let number = self.0.fetch_add(1, Ordering::Relaxed);
+        SandboxId(format!("sb-{:x}-{number:016x}", unix_seconds(SystemTime::now())))
+    }
+}
+
 impl SandboxId {
-    /// The time, then a number that counts up from a random start. So a process's ids sort by age.
     pub(crate) fn generate() -> Self {
-        static NEXT: LazyLock<AtomicU64> =
-            LazyLock::new(|| (RandomState::new().hash_one(()) >> 1).into());
-        let number = NEXT.fetch_add(1, Ordering::Relaxed);
-        Self(format!("sb-{:x}-{number:016x}", unix_seconds(SystemTime::now())))
+        static SOURCE: LazyLock<IdSource> = LazyLock::new(IdSource::new);
+        SOURCE.next()
     }
 
     /// The id as text.

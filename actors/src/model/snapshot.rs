@@ -49,6 +49,8 @@ pub struct SnapshotInfo {
     pub diff_bytes: Option<u64>,
     /// The words that it was packed with, or what it is for.
     pub description: Option<String>,
+    /// Whether the administrator lets every tenant use it.
+    pub shared: bool,
 }
 
 impl SnapshotInfo {
@@ -68,6 +70,7 @@ impl SnapshotInfo {
             diff_time: None,
             diff_bytes: None,
             description: None,
+            shared: false,
         }
     }
 
@@ -85,5 +88,6 @@ impl SnapshotInfo {
         self.diff_time = record.diff_us.map(Duration::from_micros);
         self.diff_bytes = record.diff_bytes;
         self.description = record.description.clone();
+        self.shared = record.shared;
     }
 }

@@ -8,6 +8,7 @@
 mod import;
 mod record;
 mod sockets;
+mod tenant;
 
 use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder, File};
@@ -21,6 +22,7 @@ pub use self::record::{
     GuestRecord, Profile, RecordedState, RestartPointRecord, SandboxRecord, VERSION,
 };
 pub use self::sockets::{SocketFile, Sockets};
+pub use self::tenant::{KeyRecord, TenantFolder, TenantRecord};
 use crate::model::{Error, Result, SandboxId};
 
 const EXTENSION: &str = "json";

@@ -11,12 +11,13 @@ use tokio::sync::{Semaphore, watch};
 
 use super::open::OpenHome;
 use super::sandboxes::Sandboxes;
+use super::shared::Shared;
 use super::snapshots::Snapshots;
 use super::{Batch, BatchRequest, RootMsg};
 use crate::guest::{Admission, LinkPool, Services, VmmPool};
 use crate::lifecycle::{Kind, Notice, SandboxMsg, SandboxRef};
 use crate::model::{Error, EventLog, Result, Tag, WorkspaceName};
-use crate::snapshot::{Destination, InitialState};
+use crate::snapshot::{Destination, InitialState, SnapshotRef};
 use crate::support::{Reply, Supervisor};
 
 /// How long a shutdown waits for snapshots and workspaces to be written.
@@ -28,6 +29,8 @@ pub struct RootState {
     services: Arc<Services>,
     sandboxes: Sandboxes,
     snapshots: Snapshots,
+    /// Only a tenant's root has these. A tag of its own hides a shared one.
+    shared: Option<Shared>,
     /// Whether the sandboxes end with it, and who waits to hear how that went.
     stops: bool,
     shutdown_reply: Option<Reply<Result<()>>>,
@@ -35,15 +38,20 @@ pub struct RootState {
 
 impl RootState {
     fn new(myself: &ActorRef<RootMsg>, home: OpenHome) -> Self {
-        let OpenHome { config, store, records, vault, allowed, snapshots, sandboxes } = home;
+        let OpenHome { tenanted, config, store, records, vault, allowed, snapshots, sandboxes } =
+            home;
         let supervisor = Supervisor::new(myself.get_cell());
         let spawner = Spawner::new(offshoot_payload::SPAWNER, config.home.clone(), config.lasting);
         let spawner = Arc::new(spawner);
+        let (tenancy, administrator) = tenanted.map(|it| (it.tenancy, it.administrator)).unzip();
+        let admission = administrator.as_ref().map(|host| Arc::clone(&host.admission));
         let services = Arc::new(Services {
-            links: LinkPool::new(supervisor.clone()),
+            links: LinkPool::new(supervisor.clone(), tenancy.is_some()),
+            tenancy,
+            shared: watch::Sender::default(),
             vmms: VmmPool::new(Arc::clone(&spawner), config.pool_size),
             spawner,
-            admission: Admission::new(config.max_sandboxes),
+            admission: admission.unwrap_or_else(|| Admission::new(config.max_sandboxes)),
             branches: Arc::new(Semaphore::new(config.max_branches.min(Semaphore::MAX_PERMITS))),
             lasting: config.lasting,
             default_ttl: config.default_ttl,
@@ -55,7 +63,7 @@ impl RootState {
             store,
             records,
             vault,
-            allowed,
+            host_allowed: allowed,
         });
         let (for_sandboxes, for_snapshots) = (myself.clone(), myself.clone());
         let notify = move |notice| drop(for_sandboxes.cast(RootMsg::SandboxNotice(notice)));
@@ -63,6 +71,8 @@ impl RootState {
         let mut state = Self {
             sandboxes: Sandboxes::new(&services, Arc::new(notify)),
             snapshots: Snapshots::new(&services, Arc::new(released)),
+            shared: administrator
+                .map(|host| Shared::new(&services, host.shared.subscribe(), myself.clone())),
             services,
             stops: true,
             shutdown_reply: None,
@@ -74,6 +84,28 @@ impl RootState {
             state.sandboxes.add(initial);
         }
         state
+    }
+
+    async fn find_snapshot(&mut self, tag: &Tag) -> Option<SnapshotRef> {
+        self.catch_up().await;
+        self.snapshots.get(tag).or_else(|| self.shared.as_ref()?.get(tag)).cloned()
+    }
+
+    async fn list_snapshots(&mut self) -> Vec<SnapshotRef> {
+        self.catch_up().await;
+        let shared = self.shared.iter().flat_map(Shared::all);
+        let shared = shared.filter(|shared| self.snapshots.get(&shared.tag()).is_none());
+        let mut all: Vec<_> = self.snapshots.all().chain(shared).cloned().collect();
+        if self.shared.is_some() {
+            all.sort_by_cached_key(SnapshotRef::tag);
+        }
+        all
+    }
+
+    async fn catch_up(&mut self) {
+        if let Some(shared) = &mut self.shared {
+            shared.catch_up().await;
+        }
     }
 
     fn claim_tag(&mut self, tag: Tag, replace: bool) -> Result<Destination> {
@@ -184,12 +216,13 @@ impl Actor for RootActor {
     ) -> Result<(), ActorProcessingErr> {
         let RootState { sandboxes, snapshots, .. } = state;
         match message {
-            RootMsg::Snapshots(reply) => drop(reply.send(snapshots.all().cloned().collect())),
-            RootMsg::Snapshot(tag, reply) => drop(reply.send(snapshots.get(&tag).cloned())),
+            RootMsg::Snapshots(reply) => drop(reply.send(state.list_snapshots().await)),
+            RootMsg::Snapshot(tag, reply) => drop(reply.send(state.find_snapshot(&tag).await)),
             RootMsg::ClaimTag { tag, replace, reply } => {
                 drop(reply.send(state.claim_tag(tag, replace)))
             }
             RootMsg::Sandboxes(filter, reply) => drop(reply.send(sandboxes.list(&filter))),
+            RootMsg::EverySandbox(reply) => drop(reply.send(sandboxes.all().cloned().collect())),
             RootMsg::Sandbox(id, reply) => drop(reply.send(sandboxes.get(&id))),
             RootMsg::Workspaces(reply) => drop(reply.send(sandboxes.workspaces())),
             RootMsg::Workspace(name, reply) => drop(reply.send(sandboxes.workspace(&name))),
@@ -207,6 +240,7 @@ impl Actor for RootActor {
                 snapshots.name_state(tag, owner, published)
             }
             RootMsg::TagReleased(tag) => snapshots.note_release(tag),
+            RootMsg::SharedChanged => state.catch_up().await,
         }
         Ok(())
     }

@@ -7,7 +7,7 @@ use futures_util::future::{join_all, try_join_all};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::sync::oneshot;
 
-use crate::guest::Plan;
+use crate::guest::{Plan, Services};
 use crate::lifecycle::{Kind, SandboxMsg, SandboxRef, Waiter};
 use crate::model::{Error, Result, SandboxId, Tag, WorkspaceName};
 use crate::records::Profile;
@@ -27,19 +27,24 @@ pub struct BatchRequest {
 }
 
 impl BatchRequest {
-    pub fn new(plan: Plan, count: usize) -> Self {
+    pub fn new(mut plan: Plan, count: usize) -> Self {
+        plan.count = count;
         Self { plan: Arc::new(plan), count, parent_id: None, deadline: None, workspace: None }
     }
 
-    pub(super) fn new_profile(&self) -> Profile {
+    pub(super) fn new_profile(&self, services: &Services) -> Profile {
         let Plan { origin, options, access, .. } = &*self.plan;
-        let id = SandboxId::generate();
+        let id = services.new_id();
         let mut profile = Profile::new(id, origin.tag(), options.clone(), access.access.clone());
         profile.parent_id = self.parent_id.clone();
         profile.deadline = self.deadline;
         if let Some(name) = self.workspace.clone() {
             let id = format!("ws-{}", profile.id);
             profile.make_workspace(WorkspaceName { id, name, source: origin.tag() });
+            // A deadline that only its tenant's limit gives it must not cost it its state.
+            if services.tenancy.is_some() && options.ttl.is_none() {
+                profile.options.pause_policy.get_or_insert_default().at_deadline = true;
+            }
         }
         profile
     }

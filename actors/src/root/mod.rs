@@ -6,6 +6,7 @@ mod actor;
 mod batch;
 mod open;
 mod sandboxes;
+mod shared;
 mod snapshots;
 
 use std::sync::{Arc, Weak};
@@ -14,7 +15,8 @@ use ractor::{Actor, ActorCell, ActorRef};
 
 use self::actor::RootActor;
 pub use self::batch::{Batch, BatchRequest};
-use crate::guest::Services;
+use self::open::{OpenHome, Tenanted};
+use crate::guest::{Services, Tenancy};
 use crate::lifecycle::{Notice, SandboxRef, Status};
 use crate::model::{Config, Error, Result, SandboxFilter, SandboxId, Tag};
 use crate::snapshot::{Destination, SnapshotRef};
@@ -31,6 +33,8 @@ pub enum RootMsg {
         reply: Reply<Result<Destination>>,
     },
     Sandboxes(SandboxFilter, Reply<Vec<SandboxRef>>),
+    /// Also those that are starting, and the workspaces that have no guest.
+    EverySandbox(Reply<Vec<SandboxRef>>),
     Sandbox(SandboxId, Reply<Option<SandboxRef>>),
     Workspaces(Reply<Vec<SandboxRef>>),
     Workspace(Tag, Reply<Option<SandboxRef>>),
@@ -47,6 +51,8 @@ pub enum RootMsg {
     /// From its children.
     SandboxNotice(Notice),
     TagReleased(Tag),
+    /// For a tenant's root: the administrator's shared snapshots have changed.
+    SharedChanged,
 }
 
 /// The root's address.
@@ -59,7 +65,28 @@ pub struct Root {
 impl Root {
     /// After an error, what an earlier runtime left running is as it was.
     pub async fn start(config: &Config, supervisor: Option<ActorCell>) -> Result<Self> {
-        let home = open::open(config).await?;
+        Self::start_in(open::open(config, None).await?, supervisor).await
+    }
+
+    /// It is no child of the administrator's root, which would kill it without a shutdown.
+    pub async fn start_for_tenant(
+        config: &Config,
+        owner: &Self,
+        tenancy: Arc<Tenancy>,
+    ) -> Result<Self> {
+        let tenanted = Tenanted { tenancy, administrator: owner.services()? };
+        let root = Self::start_in(open::open(config, Some(tenanted)).await?, None).await?;
+        let (owner, own) = (owner.actor.clone(), root.actor.clone());
+        tokio::spawn(async move {
+            tokio::select! {
+                _ = owner.wait(None) => own.stop(None),
+                _ = own.wait(None) => {}
+            }
+        });
+        Ok(root)
+    }
+
+    async fn start_in(home: OpenHome, supervisor: Option<ActorCell>) -> Result<Self> {
         let started = match supervisor {
             Some(supervisor) => Actor::spawn_linked(None, RootActor, home, supervisor).await,
             None => Actor::spawn(None, RootActor, home).await,

@@ -53,10 +53,15 @@ impl Sandboxes {
         if let Some(name) = secrets.find(|name| self.services.vault.get(name).is_none()) {
             return Err(Error::SecretNotFound(name.clone()));
         }
+        if let Some(tenancy) = &self.services.tenancy {
+            request.plan.options.ttl.iter().try_for_each(|ttl| tenancy.check_ttl(Some(*ttl)))?;
+            tenancy.store(&[])?;
+        }
         let mut batch = Batch::default();
         for permit in self.services.admit(request.count)? {
             let access = request.plan.access.clone();
-            let sandbox = self.add(InitialState::new(request.new_profile(), access, permit));
+            let profile = request.new_profile(&self.services);
+            let sandbox = self.add(InitialState::new(profile, access, permit));
             batch.start(sandbox, &request.plan);
         }
         Ok(batch)

@@ -25,6 +25,7 @@ pub enum SnapshotMsg {
     Published(Reply<Result<Arc<Published>>>),
     /// Take these as the contents, in place of any that it has. The layers are durable already.
     Store(Box<Record>, Contents, Reply<Result<()>>),
+    SetShared(bool, Reply<Result<()>>),
     ShowSavedState(Arc<Published>),
     /// The first contents could not be written. The view shows why.
     Abandon,
@@ -98,7 +99,19 @@ impl SnapshotActor {
 
     fn take_contents(&mut self, published: Arc<Published>) {
         self.view.send_modify(|view| view.show_ready(&published));
+        self.offer_to_tenants(Some(&published).filter(|published| published.record.shared));
         self.phase = Phase::Cold(published);
+    }
+
+    fn offer_to_tenants(&self, published: Option<&Arc<Published>>) {
+        let (tag, has_tenants) = (self.tag(), self.services.tenancy.is_none());
+        self.services.shared.send_if_modified(|shared| match published.filter(|_| has_tenants) {
+            Some(published) => {
+                shared.insert(tag, Arc::clone(published));
+                true
+            }
+            None => shared.remove(&tag).is_some(),
+        });
     }
 
     async fn replace_contents(&mut self, published: Arc<Published>) {
@@ -154,7 +167,26 @@ impl SnapshotActor {
         }
     }
 
-    async fn store(&mut self, mut record: Record, contents: Contents) -> Result<()> {
+    /// It is the tag that is shared, so that stays as it is, whatever the record says.
+    async fn store(&mut self, record: Record, contents: Contents) -> Result<()> {
+        let shared = self.published().is_ok_and(|old| old.record.shared);
+        self.write(Record { shared, ..record }, contents).await
+    }
+
+    async fn set_shared(&mut self, shared: bool) -> Result<()> {
+        self.services.ensure_administrator("share snapshots")?;
+        if let Some(owner) = &self.view.borrow().owner {
+            return Err(owner.refusal(self.tag()));
+        }
+        let published = self.published()?;
+        if published.record.shared == shared {
+            return Ok(());
+        }
+        let record = Record { shared, ..published.record.clone() };
+        self.write(record, blocking(move || published.contents().map_err(lift)).await?).await
+    }
+
+    async fn write(&mut self, mut record: Record, contents: Contents) -> Result<()> {
         let (tag, services) = (self.tag(), Arc::clone(&self.services));
         record.parent.take_if(|parent| *parent == tag);
         let replace = move || services.store.replace(&tag, record, &contents).map_err(lift);
@@ -175,12 +207,16 @@ impl SnapshotActor {
         if let Phase::Unwritten = self.phase {
             return Err(Error::StillWriting(tag));
         }
+        if self.view.borrow().info.shared {
+            services.ensure_administrator("delete a shared snapshot")?;
+        }
         let gone = Phase::Failed(Error::SnapshotNotFound(tag.clone()));
         if self.view.borrow().presence == Presence::Holding {
             let published = self.published().ok();
             blocking(move || services.store.remove(&tag, published.as_deref()).map_err(lift))
                 .await?;
         }
+        self.offer_to_tenants(None);
         self.services.events.announce(Event::SnapshotDeleted(self.tag()));
         self.view.send_modify(|view| view.presence = Presence::Gone);
         (self.released)(self.tag());
@@ -208,6 +244,9 @@ impl Behavior for SnapshotActor {
             SnapshotMsg::Published(reply) => drop(reply.send(self.published())),
             SnapshotMsg::Store(record, contents, reply) => {
                 drop(reply.send(self.store(*record, contents).await))
+            }
+            SnapshotMsg::SetShared(shared, reply) => {
+                drop(reply.send(self.set_shared(shared).await))
             }
             SnapshotMsg::ShowSavedState(published) => self.replace_contents(published).await,
             SnapshotMsg::Abandon => self.abandon(),

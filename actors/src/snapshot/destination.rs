@@ -72,8 +72,12 @@ impl Destination {
     }
 
     async fn publish(&self, record: Record, contents: Contents) -> Result<()> {
-        let contents =
-            blocking(move || contents.persist().map(|()| contents).map_err(lift)).await?;
+        let tenancy = self.services.tenancy.clone();
+        let contents = blocking(move || {
+            tenancy.iter().try_for_each(|it| it.store(&[&contents.memory, &contents.disk]))?;
+            contents.persist().map(|()| contents).map_err(lift)
+        });
+        let contents = contents.await?;
         let store = |reply| SnapshotMsg::Store(Box::new(record), contents, reply);
         let stored = self.snapshot.mailbox.ask(store).await;
         stored.ok_or_else(|| Error::SnapshotNotFound(self.snapshot.tag()))?

@@ -125,6 +125,11 @@ impl SnapshotRef {
         deleted.ok_or_else(|| Error::SnapshotNotFound(self.tag()))?
     }
 
+    pub async fn set_shared(&self, shared: bool) -> Result<()> {
+        let set = self.mailbox.ask(|reply| SnapshotMsg::SetShared(shared, reply)).await;
+        set.ok_or_else(|| Error::SnapshotNotFound(self.tag()))?
+    }
+
     /// Has a tag that names a sandbox's saved state name a newer one.
     pub fn show_saved_state(&self, published: Arc<Published>) {
         self.view.send_modify(|view| view.show_ready(&published));

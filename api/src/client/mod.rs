@@ -6,6 +6,7 @@ mod jobs;
 mod network;
 mod snapshots;
 mod sockets;
+mod tenants;
 
 use std::io::Read;
 use std::time::Duration;

@@ -2,7 +2,7 @@
 //!
 //! | What | Takes |
 //! |---|---|
-//! | The control plane | The daemon's token, or for a template's files a URL that it has signed |
+//! | The control plane | The daemon's token or a tenant's, or for a template's files a URL that it has signed |
 //! | Commands, files and code | The sandbox's access token, or for a file a URL signed with that |
 //! | Contexts | Either of the sandbox's tokens, since the SDK sends only the traffic token there |
 //! | The guest's own ports | The sandbox's id, which cannot be guessed, and its traffic token if it is private |
@@ -14,7 +14,7 @@ use rustix::rand::{GetRandomFlags, getrandom};
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
-use warp::http::StatusCode;
+use warp::http::{HeaderMap, StatusCode};
 
 use super::control::is_signed_upload;
 use super::sandbox::E2bSandbox;
@@ -78,6 +78,23 @@ pub async fn admit(
     Ok(Some((found, port)))
 }
 
+/// Whether a request that has no key names a sandbox of this registry, or has one of its signatures.
+pub async fn is_meant(call: &Call<'_>, target: &Target, request: &mut Request) -> bool {
+    match target {
+        Target::Control => is_signed_upload(call, request),
+        Target::Signed => {
+            call.registry.all().await.is_ok_and(|all| signer(all, call, request).is_ok())
+        }
+        Target::Inside { id, .. } => call.registry.get(id).await.is_ok(),
+    }
+}
+
+/// What a request to the control plane offers as a tenant's key.
+pub fn offered_key(headers: &HeaderMap) -> Option<&[u8]> {
+    let Some(key) = headers.get("x-api-key") else { return guard::bearer(headers) };
+    Some(key.as_bytes().strip_prefix(b"e2b_").unwrap_or(key.as_bytes()))
+}
+
 fn admit_to_control(call: &Call<'_>, request: &Request) -> Result<(), E2bError> {
     let (Some(token), Some(key)) = (call.token, request.headers.get("x-api-key")) else {
         return Ok(guard::admit(call.token, &request.headers)?);
@@ -86,7 +103,7 @@ fn admit_to_control(call: &Call<'_>, request: &Request) -> Result<(), E2bError> 
     // Some releases of the SDKs refuse a key that lacks this prefix.
     let unprefixed = key.as_bytes().strip_prefix(b"e2b_");
     if !token.matches(key.as_bytes()) && !unprefixed.is_some_and(|key| token.matches(key)) {
-        return Err(unauthorized("E2B_API_KEY must be the daemon's token".into()));
+        return Err(unauthorized("E2B_API_KEY must be the daemon's token, or a tenant's".into()));
     }
     Ok(())
 }

@@ -17,6 +17,7 @@ use tokio::sync::SemaphorePermit;
 use warp::http::HeaderMap;
 use warp::reply::Response;
 
+pub(crate) use self::access::{is_meant, offered_key};
 use self::error::{E2bError, Outcome};
 pub(crate) use self::registry::Registry;
 use crate::Token;
@@ -44,6 +45,11 @@ pub(crate) enum Target {
 }
 
 impl Target {
+    /// Whether a sandbox's id or a signed URL may admit the request.
+    pub(crate) fn may_need_no_key(&self, method: &str) -> bool {
+        !matches!(self, Self::Control) || method == "PUT"
+    }
+
     /// `None` for a request that is not E2B's.
     pub(crate) fn of(path: &str, headers: &HeaderMap) -> Option<Self> {
         let by_host = || {

@@ -1,21 +1,22 @@
 //! The HTTP gateway. It parses, authenticates, calls one handle and replies.
 
 mod dispatch;
+mod scopes;
 #[cfg(test)]
 mod tests;
 
 use offshoot::Runtime;
 use tokio::net::TcpListener;
-use tokio::sync::Semaphore;
 
 use self::dispatch::Dispatcher;
+use self::scopes::{Scopes, Settings};
+use crate::Token;
 pub use crate::http::audit::AuditLog;
 use crate::http::limits::Limits;
 use crate::http::memory::Memory;
 use crate::http::server::Server;
 use crate::tls::Identity;
 use crate::types::Accel;
-use crate::{Token, e2b, v1};
 
 pub struct Gateway {
     pub runtime: Runtime,
@@ -45,14 +46,8 @@ impl Gateway {
     ) {
         let Self { runtime, token, accel, tls, audit, max_requests, chaos } = self;
         let memory = Memory::new(runtime.config().home.clone(), &limits);
-        let dispatcher = Dispatcher {
-            v1: v1::Api::open(runtime.clone(), accel, chaos).await,
-            e2b: e2b::Registry::open(runtime, tls.is_some()).await,
-            token,
-            audit,
-            max_requests,
-            turns: Semaphore::new(max_requests as usize),
-        };
+        let settings = Settings { accel, chaos, serves_tls: tls.is_some(), max_requests };
+        let dispatcher = Dispatcher { scopes: Scopes::open(runtime, settings).await, token, audit };
         Server { tls, limits, memory }.serve(listener, dispatcher, stop).await;
     }
 }

@@ -7,6 +7,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::{Instant, SystemTime};
 
+use offshoot::Tag;
+
 /// A log that has grown past this is moved to `NAME.old`.
 const MAX_LEN: u64 = 64 << 20;
 const MAX_FIELD_CHARS: usize = 256;
@@ -61,12 +63,13 @@ pub struct Audited<'a> {
     fields: [String; 3],
     began: Instant,
     pub status: u16,
+    pub tenant: Option<Tag>,
 }
 
 impl<'a> Audited<'a> {
     pub fn begin(log: &'a AuditLog, method: &str, path: &str, agent: &str) -> Self {
         let fields = [method, path, agent].map(|text| text.chars().take(MAX_FIELD_CHARS).collect());
-        Self { log, fields, began: Instant::now(), status: HUNG_UP }
+        Self { log, fields, began: Instant::now(), status: HUNG_UP, tenant: None }
     }
 }
 
@@ -77,7 +80,10 @@ impl Drop for Audited<'_> {
             humantime::format_rfc3339_millis(SystemTime::now()).to_string(),
             self.began.elapsed().as_micros() as u64,
         );
-        let line = serde_json::json!({ "ts": ts, "method": method, "path": path, "status": self.status, "latency_us": latency_us, "ua": ua });
+        let mut line = serde_json::json!({ "ts": ts, "method": method, "path": path, "status": self.status, "latency_us": latency_us, "ua": ua });
+        if let Some(tenant) = &self.tenant {
+            line["tenant"] = tenant.as_str().into();
+        }
         if let Err(error) = self.log.write(&format!("{line}\n")) {
             tracing::warn!("cannot write the audit log: {error}");
         }

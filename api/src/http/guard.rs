@@ -49,9 +49,13 @@ fn is_loopback(host: &str) -> bool {
     })
 }
 
+pub fn bearer(headers: &HeaderMap) -> Option<&[u8]> {
+    headers.get(AUTHORIZATION)?.as_bytes().strip_prefix(b"Bearer ")
+}
+
 fn authenticate(token: &Token, headers: &HeaderMap) -> Result<(), ApiError> {
     let refuse = |why: &str| Err(ApiError::new(ErrorCode::Unauthorized, why));
-    match headers.get(AUTHORIZATION).and_then(|value| value.as_bytes().strip_prefix(b"Bearer ")) {
+    match bearer(headers) {
         None => refuse("missing bearer token"),
         Some(offered) if token.matches(offered) => Ok(()),
         Some(_) => refuse("invalid bearer token"),

@@ -59,6 +59,10 @@ pub enum ErrorCode {
     ShuttingDown,
     SecretNotFound,
     AuthorityNotTrusted,
+    TenantNotFound,
+    TenantExists,
+    TenantNotEmpty,
+    QuotaExceeded,
 }
 
 impl ErrorCode {
@@ -77,6 +81,7 @@ impl ErrorCode {
             | Self::SnapshotNotFound
             | Self::WorkspaceNotFound
             | Self::SecretNotFound
+            | Self::TenantNotFound
             | Self::NotFound
             | Self::RouteNotFound => 404,
             Self::MethodNotAllowed => 405,
@@ -93,11 +98,14 @@ impl ErrorCode {
             | Self::SandboxFailed
             | Self::AgentTooOld
             | Self::AuthorityNotTrusted
+            | Self::TenantExists
+            | Self::TenantNotEmpty
             | Self::IdempotencyKeyReused => 409,
             Self::BodyTooLarge => 413,
             Self::UnsupportedMediaType => 415,
             Self::InvalidBody | Self::BuildFailed => 422,
             Self::UpgradeRequired => 426,
+            Self::QuotaExceeded => 429,
             Self::GuestError | Self::StorageError | Self::Internal => 500,
             Self::Busy | Self::NoKvm | Self::ShuttingDown => 503,
         }

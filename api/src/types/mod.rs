@@ -9,6 +9,7 @@ mod network;
 mod sandboxes;
 mod snapshots;
 mod streams;
+mod tenants;
 mod workspaces;
 
 use std::collections::BTreeMap;
@@ -25,6 +26,7 @@ pub use self::network::*;
 pub use self::sandboxes::*;
 pub use self::snapshots::*;
 pub use self::streams::*;
+pub use self::tenants::*;
 pub use self::workspaces::*;
 
 pub type Strings = BTreeMap<String, String>;

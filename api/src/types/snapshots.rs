@@ -105,6 +105,9 @@ pub struct Snapshot {
     #[schemars(extend("enum" = ["writing", "ready", "failed"]))]
     pub status: String,
     pub bootable: bool,
+    /// It is there, and true, if the administrator lets every tenant use the snapshot.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub shared: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub vcpus: Option<u8>,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -2,11 +2,11 @@
 
 use std::sync::Mutex;
 
-use offshoot::{Event, Events, Runtime, SandboxStatus};
+use offshoot::{Event, Events, Runtime, SandboxStatus, Tag};
 use prometheus::core::Collector;
 use prometheus::{
-    Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, Opts, Registry, TEXT_FORMAT,
-    TextEncoder, exponential_buckets,
+    Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
+    TEXT_FORMAT, TextEncoder, exponential_buckets,
 };
 use warp::Reply;
 use warp::http::StatusCode;
@@ -21,6 +21,7 @@ pub struct Metrics {
     failures: IntCounter,
     restarts: IntCounter,
     requests: IntCounterVec,
+    tenant_requests: IntCounterVec,
 }
 
 fn add<M: Collector + Clone + 'static>(registry: &Registry, metric: prometheus::Result<M>) -> M {
@@ -55,6 +56,13 @@ impl Metrics {
                     &["status"],
                 ),
             ),
+            tenant_requests: add(
+                &registry,
+                IntCounterVec::new(
+                    Opts::new("offshoot_tenant_http_requests_total", "Replies to tenants"),
+                    &["tenant", "status"],
+                ),
+            ),
             registry,
         }
     }
@@ -62,6 +70,10 @@ impl Metrics {
     pub fn answered(&self, status: StatusCode) {
         self.requests.with_label_values(&[status.as_str()]).inc();
         self.catch_up();
+    }
+
+    pub fn answered_tenant(&self, name: &Tag, status: StatusCode) {
+        self.tenant_requests.with_label_values(&[name.as_str(), status.as_str()]).inc();
     }
 
     /// Events come of requests, so reading them after each keeps up.
@@ -104,9 +116,32 @@ impl Metrics {
         ] {
             add(&now, IntGauge::new(name, help)).set(value as i64);
         }
+        add_tenants(&now, runtime);
         self.catch_up();
         let text = TextEncoder.encode_to_string(&[now.gather(), self.registry.gather()].concat());
         let text = text.map_err(ApiError::internal)?;
         Ok(warp::reply::with_header(text, "content-type", TEXT_FORMAT).into_response())
+    }
+}
+
+fn add_tenants(registry: &Registry, runtime: &Runtime) {
+    let gauge = |name, help| {
+        add(registry, IntGaugeVec::new(Opts::new(name, help), &["tenant", "resource"]))
+    };
+    let used = gauge("offshoot_tenant_used", "What a tenant takes");
+    let quota = gauge("offshoot_tenant_quota", "The most that it may take");
+    for info in runtime.tenants().iter().map(offshoot::Tenant::info) {
+        for (resource, now, most) in [
+            ("sandboxes", info.sandboxes, info.limits.sandboxes),
+            ("memory_mib", info.memory_mib, info.limits.memory_mib),
+            ("store_mib", info.store_mib, info.limits.store_mib),
+        ] {
+            let set = |gauge: &IntGaugeVec, value: u64| {
+                let gauge = gauge.with_label_values(&[info.name.as_str(), resource]);
+                gauge.set(value.try_into().unwrap_or(i64::MAX));
+            };
+            set(&used, now);
+            most.into_iter().for_each(|most| set(&quota, most));
+        }
     }
 }

@@ -20,12 +20,13 @@ mod routes;
 mod sandboxes;
 mod snapshots;
 mod sockets;
+mod tenants;
 mod workspaces;
 
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use offshoot::{Runtime, Sandbox, Snapshot};
+use offshoot::{Runtime, Sandbox, Snapshot, Tenant};
 use warp::reply::Response;
 
 use self::idempotency::{Keys, STAMP};
@@ -40,6 +41,8 @@ pub const HEALTH_PATH: &str = "/healthz";
 /// What the handlers share.
 pub struct Api {
     runtime: Runtime,
+    /// Whose runtime that is, unless it is the administrator's.
+    tenant: Option<Tenant>,
     accel: Accel,
     chaos: bool,
     pub metrics: Metrics,
@@ -48,12 +51,25 @@ pub struct Api {
 }
 
 impl Api {
-    pub async fn open(runtime: Runtime, accel: Accel, chaos: bool) -> Arc<Self> {
+    pub async fn open(
+        runtime: Runtime,
+        tenant: Option<Tenant>,
+        accel: Accel,
+        chaos: bool,
+    ) -> Arc<Self> {
         let metrics = Metrics::new(&runtime);
         // Only a runtime that has shut down cannot list them, and it makes no more.
         let sandboxes = runtime.all_sandboxes().await.unwrap_or_default().into_iter();
         let keys = Keys::new(sandboxes.filter_map(|it| Some((it.annotation(STAMP)?, it))));
-        Arc::new(Self { runtime, accel, chaos, metrics, pack_threads: PackThreads::new(), keys })
+        Arc::new(Self {
+            runtime,
+            tenant,
+            accel,
+            chaos,
+            metrics,
+            pack_threads: PackThreads::new(),
+            keys,
+        })
     }
 
     /// Answers a request that has been admitted.

@@ -38,6 +38,16 @@ pub fn egress(network: &Network) -> Result<Option<Egress>, ApiError> {
     }))
 }
 
+pub fn describe_egress(egress: Egress) -> Network {
+    let (egress, allow, deny) = match egress {
+        Egress::Allow(entries) => ("allow", Some(entries), None),
+        Egress::Deny(entries) => ("deny", None, Some(entries)),
+        Egress::Public => ("public", None, None),
+        _ => ("none", None, None),
+    };
+    Network { egress: Some(egress.into()), allow, deny, ..Network::default() }
+}
+
 pub fn spawn_options(request: SpawnRequest) -> Result<SpawnOptions, ApiError> {
     let restart = match request.restart.as_deref() {
         None | Some("never") => Restart::Never,

@@ -8,7 +8,7 @@ use super::openapi::{Operation, operation};
 use super::router::Handler;
 use super::{
     builds, calls, creation, daemon, events, files, jobs, network, packs, sandboxes, snapshots,
-    sockets, workspaces,
+    sockets, tenants, workspaces,
 };
 use crate::types::*;
 
@@ -19,7 +19,7 @@ const TEXT: &str = "text/plain";
 const KEY_MEANING: &str = "The same key and request give the first successful reply again";
 
 pub static ROUTES: LazyLock<Vec<Route>> = LazyLock::new(|| {
-    [daemon(), snapshots(), workspaces(), sandboxes(), network(), jobs(), files()]
+    [daemon(), snapshots(), workspaces(), sandboxes(), network(), jobs(), files(), tenants()]
         .into_iter()
         .flatten()
         .collect()
@@ -265,6 +265,40 @@ fn network() -> Vec<Route> {
         operation("DELETE /v1/secrets/{secret}", "delete_secret", "Delete a secret")
             .gives_nothing(204, "Its placeholder is no longer swapped")
             .handled_by(network::delete_secret),
+    ]
+}
+
+fn tenants() -> Vec<Route> {
+    vec![
+        operation("GET /v1/tenants", "list_tenants", "List the tenants. A tenant sees only itself")
+            .gives::<Vec<Tenant>>(200, "In the order of their names")
+            .handled_by(tenants::list_tenants),
+        operation("POST /v1/tenants", "create_tenant", "Make a tenant")
+            .takes::<TenantRequest>()
+            .requires("name")
+            .gives::<Tenant>(201, "The tenant, which has no key yet")
+            .handled_by(tenants::create_tenant),
+        operation("GET /v1/tenants/{name}", "get_tenant", "Show a tenant's limits and their use")
+            .gives::<Tenant>(200, "The tenant")
+            .handled_by(tenants::get_tenant),
+        operation("PATCH /v1/tenants/{name}", "update_tenant", "Change a tenant's limits")
+            .takes::<TenantRequest>()
+            .gives::<Tenant>(200, "The tenant")
+            .handled_by(tenants::update_tenant),
+        operation("DELETE /v1/tenants/{name}", "delete_tenant", "Delete a tenant")
+            .query::<DeleteTenantQuery>(&["force"])
+            .gives_nothing(204, "It is gone, with all that it had")
+            .handled_by(tenants::delete_tenant),
+        operation("POST /v1/tenants/{name}/keys", "create_key", "Make a key for a tenant")
+            .gives::<NewKey>(201, "The key, with its token")
+            .handled_by(tenants::create_key),
+        operation("DELETE /v1/tenants/{name}/keys/{key}", "delete_key", "Revoke a key")
+            .gives_nothing(204, "Its token is refused from now on")
+            .handled_by(tenants::delete_key),
+        operation("PATCH /v1/snapshots/{tag}", "update_snapshot", "Share it with the tenants")
+            .takes::<ShareRequest>()
+            .gives::<Snapshot>(200, "The snapshot")
+            .handled_by(tenants::update_snapshot),
     ]
 }
 

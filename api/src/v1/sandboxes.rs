@@ -3,10 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use offshoot::{Egress, Mount, Sandbox, SandboxFilter, SandboxStatus, SandboxUpdate};
+use offshoot::{Mount, Sandbox, SandboxFilter, SandboxStatus, SandboxUpdate};
 use warp::Reply;
 use warp::http::StatusCode;
 
+use super::options::describe_egress;
 use super::{Call, unix_seconds};
 use crate::http::reply::{json, no_content};
 use crate::http::text::lossy;
@@ -121,12 +122,6 @@ pub fn show_all(call: &Call, status: StatusCode, sandboxes: &[Sandbox]) -> Outco
 
 pub fn describe(sandbox: &Sandbox) -> types::Sandbox {
     let info = sandbox.info();
-    let (egress, allow, deny) = match info.egress {
-        Egress::Allow(entries) => ("allow", Some(entries), None),
-        Egress::Deny(entries) => ("deny", None, Some(entries)),
-        Egress::Public => ("public", None, None),
-        _ => ("none", None, None),
-    };
     let mount = |mount: Mount| types::Mount {
         host: mount.host.display().to_string(),
         guest: mount.guest,
@@ -152,11 +147,9 @@ pub fn describe(sandbox: &Sandbox) -> types::Sandbox {
         error: info.error,
         labels: info.labels,
         network: Network {
-            egress: Some(egress.into()),
-            allow,
-            deny,
             bandwidth_mbps: info.bandwidth_mbps,
             error: info.network_error,
+            ..describe_egress(info.egress)
         },
         secrets: info.secrets,
         mounts: info.mounts.into_iter().map(mount).collect(),

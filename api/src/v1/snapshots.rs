@@ -128,6 +128,7 @@ pub fn describe(snapshot: &Snapshot) -> types::Snapshot {
         created_at_unix: unix_seconds(info.created_at),
         status: status(info.status),
         bootable: info.status == SnapshotStatus::Ready,
+        shared: info.shared,
         vcpus: Some(info.vcpus).filter(|vcpus| *vcpus > 0),
         memory_mib: Some(info.memory_bytes >> 20).filter(|mib| *mib > 0),
         branched_from: info.branched_from.map(|id| id.to_string()),

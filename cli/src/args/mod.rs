@@ -5,6 +5,7 @@ mod jobs;
 mod network;
 mod sandboxes;
 mod snapshots;
+mod tenants;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -19,6 +20,7 @@ pub use self::jobs::*;
 pub use self::network::*;
 pub use self::sandboxes::*;
 pub use self::snapshots::*;
+pub use self::tenants::*;
 
 /// fork() for microVMs
 #[derive(Parser)]
@@ -181,6 +183,16 @@ pub enum Verb {
     /// Named sandboxes that can be suspended, and outlive the daemon
     #[command(subcommand)]
     Workspace(Workspace),
+    /// Those who share this daemon, with their keys and limits
+    #[command(subcommand)]
+    Tenant(TenantVerb),
+    /// Let every tenant start sandboxes from a snapshot
+    Share {
+        tag: Tag,
+        /// Stop sharing it. The tenants' sandboxes and BRANCHes stay
+        #[arg(long)]
+        off: bool,
+    },
     /// List or prune the downloads and built images of this machine
     #[command(subcommand)]
     Cache(CacheVerb),

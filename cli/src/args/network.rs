@@ -21,11 +21,15 @@ pub struct NetworkFlags {
 
 impl From<NetworkFlags> for Network {
     fn from(NetworkFlags { egress, allow, deny, bandwidth_mbps }: NetworkFlags) -> Self {
-        let [allow, deny] = [allow, deny].map(|list| Some(list).filter(|list| !list.is_empty()));
-        // A daemon that has no deny lists refuses the word, where it would only ignore the list.
-        let egress = egress.or(deny.as_ref().map(|_| "deny".into()));
-        Self { egress, allow, deny, bandwidth_mbps, error: None }
+        Self { bandwidth_mbps, ..network(egress, allow, deny) }
     }
+}
+
+pub fn network(egress: Option<String>, allow: Vec<String>, deny: Vec<String>) -> Network {
+    let [allow, deny] = [allow, deny].map(|list| Some(list).filter(|list| !list.is_empty()));
+    // A daemon that has no deny lists refuses the word, where it would only ignore the list.
+    let egress = egress.or(deny.as_ref().map(|_| "deny".into()));
+    Network { egress, allow, deny, ..Network::default() }
 }
 
 #[derive(Subcommand)]

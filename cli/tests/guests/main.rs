@@ -47,6 +47,7 @@ mod supervision;
 #[path = "../support/mod.rs"]
 mod support;
 mod suspending;
+mod tenants;
 mod upgrade;
 mod workspaces;
 mod world;

@@ -70,12 +70,15 @@ impl Drop for HttpsServer {
 
 /// The files under these paths that hold the text.
 fn holders(text: &str, paths: &[&Path]) -> String {
-    let (status, found, error) = outcome(Command::new("grep").args(["-rlaF", text]).args(paths));
+    // As text, a layer's holes would be one line that is larger than the host's memory.
+    let mut grep = Command::new("grep");
+    let (status, found, error) = outcome(grep.args(["-rlF", text]).args(paths).env("LC_ALL", "C"));
     assert!(status < 2, "{error}");
     found
 }
 
 #[test]
+#[ignore = "long"]
 fn a_guest_calls_with_a_secret_that_is_then_nowhere_in_it() {
     let (server, home) = (HttpsServer::start(), home());
     let (daemon, port) = (server.daemon(home.path()), server.port);

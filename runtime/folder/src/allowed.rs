@@ -22,13 +22,32 @@ pub struct Allowed {
     dirs: Vec<PathBuf>,
     /// Offshoot's own folders. Whoever can write there has every snapshot, and the token.
     own: Vec<PathBuf>,
+    /// What is said of a path outside.
+    outside: &'static str,
 }
 
 impl Allowed {
     pub fn new(dirs: &[PathBuf], own: &[&Path]) -> Result<Self, PathError> {
         let real = |dir: &PathBuf| dir.canonicalize().map_err(unusable(dir));
         let own = own.iter().map(|dir| dir.canonicalize().unwrap_or_else(|_| dir.into())).collect();
-        Ok(Self { dirs: dirs.iter().map(real).collect::<Result<_, _>>()?, own })
+        let outside = "is not under a folder that the daemon was given with --allow-path";
+        Ok(Self { dirs: dirs.iter().map(real).collect::<Result<_, _>>()?, own, outside })
+    }
+
+    /// Allows only those of these [real folders](Self::real_folder) that this allows.
+    pub fn narrowed_to(&self, dirs: &[PathBuf]) -> Self {
+        let dirs = dirs.iter().filter(|dir| self.contains(dir)).cloned().collect();
+        let outside = "is not under a folder that the administrator has given this tenant";
+        Self { dirs, own: self.own.clone(), outside }
+    }
+
+    fn contains(&self, real: &Path) -> bool {
+        self.dirs.iter().any(|dir| real.starts_with(dir))
+    }
+
+    /// The path of an allowed folder, with no link in it.
+    pub fn real_folder(&self, path: &Path) -> Result<PathBuf, PathError> {
+        self.folder(path).and_then(|_| path.canonicalize().map_err(unusable(path)))
     }
 
     pub fn folder(&self, path: &Path) -> Result<OwnedFd, PathError> {
@@ -47,14 +66,12 @@ impl Allowed {
         }
         // What lies outside gets one answer, whether it exists or not.
         let existing = path.ancestors().find_map(|part| part.canonicalize().ok());
-        let is_allowed = |real: &Path| self.dirs.iter().any(|dir| real.starts_with(dir));
-        let outside = "is not under a folder that the daemon was given with --allow-path";
-        if !existing.is_some_and(|real| is_allowed(&real)) {
-            return refuse(outside);
+        if !existing.is_some_and(|real| self.contains(&real)) {
+            return refuse(self.outside);
         }
         let real = path.canonicalize().map_err(unusable(path))?;
-        if !is_allowed(&real) {
-            return refuse(outside);
+        if !self.contains(&real) {
+            return refuse(self.outside);
         }
         if let Some(own) =
             self.own.iter().find(|own| own.starts_with(&real) || real.starts_with(own))

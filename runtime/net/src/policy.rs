@@ -17,6 +17,8 @@ pub enum Policy {
     Allow(Vec<Rule>),
     /// What is public, but for these addresses.
     Deny(Vec<Rule>),
+    /// What both allow.
+    Both(Box<[Policy; 2]>),
 }
 
 /// An address, a CIDR range or a host name, with an optional port.
@@ -180,6 +182,7 @@ impl Policy {
         match self {
             Self::Public | Self::Deny(_) => true,
             Self::Allow(rules) => rules.iter().any(|rule| rule.names(name)),
+            Self::Both(both) => both.iter().all(|policy| policy.may_look_up(name)),
         }
     }
 
@@ -191,16 +194,23 @@ impl Policy {
                 to.kind == Kind::Public && !rules.iter().any(|rule| rule.denies(to.ip, port))
             }
             Self::Allow(rules) => rules.iter().any(|rule| rule.permits(to, port, name)),
+            Self::Both(both) => both.iter().all(|policy| policy.permits(to, port, name)),
         }
     }
 
     /// The names that are given in full, and may be reached on this port.
-    pub(crate) fn names_for(&self, port: u16) -> impl Iterator<Item = &str> {
-        let rules = if let Self::Allow(rules) = self { &rules[..] } else { &[] };
-        rules.iter().filter(move |rule| rule.has_port(port)).filter_map(|rule| match &rule.place {
+    pub(crate) fn names_for(&self, port: u16) -> Vec<&str> {
+        let rules = match self {
+            Self::Allow(rules) => &rules[..],
+            Self::Both(both) => return both.iter().flat_map(|it| it.names_for(port)).collect(),
+            Self::Public | Self::Deny(_) => &[],
+        };
+        let rules = rules.iter().filter(|rule| rule.has_port(port));
+        let names = rules.filter_map(|rule| match &rule.place {
             Place::Name(name) => Some(name.as_str()),
             _ => None,
-        })
+        });
+        names.collect()
     }
 }
 
@@ -271,6 +281,17 @@ mod tests {
         assert!(!permits("192.0.2.1", Some(25)) && !permits("10.1.2.3", Some(80)));
         assert!(!permits("198.51.100.7", Some(80)) && !permits("198.51.100.7", None));
         assert!(Rule::denying("a.test").unwrap_err().to_string().contains("in deny"));
+    }
+
+    #[test]
+    fn a_name_that_leads_to_a_private_address_does_not_pass_a_public_limit() {
+        let asked = Policy::Allow(["a.test", "10.0.0.0/8"].map(|it| it.parse().unwrap()).into());
+        let both = Policy::Both([asked, Policy::Public].into());
+        let permits = |ip, name| both.permits(at(ip), Some(80), name);
+
+        assert!(permits("192.0.2.1", Some("a.test")) && !permits("192.0.2.1", Some("b.test")));
+        assert!(!permits("10.1.2.3", Some("a.test")) && !permits("10.1.2.3", None));
+        assert!(both.may_look_up("a.test") && !both.may_look_up("b.test"));
     }
 
     #[test]

@@ -86,6 +86,7 @@ impl Table {
         // A stranger's pack must not grant itself folders or a network, or tie itself to a tag.
         self.record.settings = portable(&self.record.settings);
         self.record.chained = false;
+        self.record.shared = false;
 
         let listed: HashSet<_> = self.layers.iter().map(|entry| &entry.digest).collect();
         let used: HashSet<_> = self.memory.layers.iter().chain(&self.disk.layers).collect();

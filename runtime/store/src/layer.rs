@@ -244,6 +244,11 @@ impl Layer {
         Ok(*self.state.lock().unwrap().index_checksum.insert(checksum))
     }
 
+    pub(crate) fn is_verified(&self) -> bool {
+        let state = self.state.lock().unwrap();
+        state.was_verified || state.file.is_some()
+    }
+
     /// Spares the next opening from reading pages that have just been checked.
     pub(crate) fn mark_verified(&self) {
         self.state.lock().unwrap().was_verified = true;

@@ -13,6 +13,7 @@ mod error;
 mod files;
 mod image;
 mod layer;
+mod link;
 mod manifest;
 mod merge;
 mod open;

@@ -32,6 +32,9 @@ pub struct Record {
     /// The caller's own, such as what the source was allowed to reach. It never leaves this host.
     #[serde(default, skip_serializing_if = "serde_json::Value::is_null")]
     pub settings: serde_json::Value,
+    /// Whether the home's tenants may use it. That never leaves this host either.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub shared: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -84,6 +84,9 @@ export class UnavailableError extends ControllerError {}
 /** The daemon or the sandbox is at a cap. The request may succeed later. */
 export class BusyError extends UnavailableError {}
 
+/** The tenant would pass a quota. Nothing was done. */
+export class QuotaExceededError extends ControllerError {}
+
 /** No whole reply came. The daemon may or may not have acted on the request. */
 export class TransportError extends OffshootError {
   override name = "TransportError";
@@ -139,6 +142,11 @@ const CLASSES = new Map<string | undefined, typeof ControllerError>([
   ["no_kvm", UnavailableError],
   ["shutting_down", UnavailableError],
   ["busy", BusyError],
+  ["quota_exceeded", QuotaExceededError],
+  ["tenant_not_found", NotFoundError],
+  ["authority_not_trusted", ConflictError],
+  ["tenant_exists", ConflictError],
+  ["tenant_not_empty", ConflictError],
 ]);
 
 /** @internal Returns the error of the class that the body's code belongs to. */

@@ -19,6 +19,7 @@ export {
   OffshootError,
   PermissionDeniedError,
   PortClosedError,
+  QuotaExceededError,
   RequestTimeoutError,
   SandboxFailedError,
   SandboxNotFoundError,

@@ -166,6 +166,7 @@ impl Runtime {
         tag: Tag,
         options: BuildOptions,
     ) -> Result<Snapshot> {
+        self.ensure_may_build()?;
         let destination = self.root().claim_tag(tag, options.replace).await?;
         let log = CancelOnDrop(Log::new(options.audience.clone()));
         if BUILDS.available_permits() == 0 {
@@ -185,10 +186,11 @@ impl Runtime {
     /// Boots the user's own kernel and root, and saves the guest as `tag` when it is ready. If the
     /// root has `python3`, eval works.
     pub async fn boot(&self, options: BootOptions, tag: Tag) -> Result<Snapshot> {
+        self.ensure_may_build()?;
         options.check()?;
         let destination = self.root().claim_tag(tag, options.replace).await?;
         let access = Access { mounts: options.mounts.clone(), ..Access::default() };
-        let (allowed, cache) = (Arc::clone(&self.root().services()?.allowed), self.cache().clone());
+        let (allowed, cache) = (self.root().services()?.allowed(), self.cache().clone());
         let probe_kvm = self.config().probe_kvm;
         let files = blocking(move || options.open(&allowed, &cache, probe_kvm)).await?;
         let warm = Warm { env: Vec::new(), interpreter: None, cwd: None, user: None };
@@ -208,9 +210,9 @@ impl Runtime {
     ) -> Result<Snapshot> {
         let (root, services) = (self.root(), self.root().services()?);
         let settings =
-            OpenedAccess::open(access, &services.allowed, None).await?.access.to_settings();
+            OpenedAccess::open(access, &services.allowed(), None).await?.access.to_settings();
         let own = Access { egress, ..Access::default() };
-        let own = OpenedAccess::open(own, &services.allowed, None).await?;
+        let own = OpenedAccess::open(own, &services.allowed(), None).await?;
         let plan = Plan::new(Origin::Image(Arc::new(files)), SpawnOptions::default(), own);
         let request = BatchRequest::new(plan, 1);
         let plan = Arc::clone(&request.plan);

@@ -73,7 +73,10 @@ impl SandboxActor {
             is_damaged: profile.damage.is_some(),
         };
         let address = GuestRef { sandbox: myself.clone(), number: 0 };
-        let permit = permit.or_else(|| guest.as_ref().map(|_| services.admission.admit_adopted()));
+        let permit = permit.or_else(|| guest.as_ref().map(|_| services.admit_adopted()));
+        if let Some((tenancy, saved)) = services.tenancy.as_ref().zip(saved.as_ref()) {
+            tenancy.store_anyway(&[&saved.published().memory, &saved.published().disk]);
+        }
         let mut actor = Self {
             machine: Machine::new(profile.id.clone(), rules, status, saved.is_some()),
             guest: guest.map(|ready| Guest::new(services, *ready, address)),
@@ -309,6 +312,10 @@ impl Behavior for SandboxActor {
             SandboxMsg::Update(update, reply) => drop(reply.send(self.update(update).await)),
             SandboxMsg::SetNetwork(update, reply) => {
                 drop(reply.send(self.set_network(update).await))
+            }
+            SandboxMsg::NarrowNetwork(reply) => {
+                self.put_gate_to_work();
+                let _ = reply.send(());
             }
             SandboxMsg::History(reply) => {
                 drop(reply.send(self.traffic.as_ref().map(Traffic::history).unwrap_or_default()))

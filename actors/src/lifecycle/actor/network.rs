@@ -8,8 +8,7 @@ use crate::model::{Egress, NetworkUpdate, Result};
 impl SandboxActor {
     /// Without a gate the VMM gets no answer, and the guest's frames stay in its own memory.
     pub(super) fn attach_link(&mut self) {
-        let gate = self.access.as_ref().and_then(|opened| opened.gate.clone());
-        let (profile, services) = (self.profile(), &self.services);
+        let (gate, profile, services) = (self.gate(), self.profile(), &self.services);
         let (Some(gate), Some(guest)) = (gate, &mut self.guest) else { return };
         let traffic = self.traffic.get_or_insert_with(|| {
             let traffic =
@@ -48,6 +47,16 @@ impl SandboxActor {
             None => Gate::new(policy).ok(),
         });
         opened.access.egress = access.egress.clone();
-        self.traffic.iter().for_each(|traffic| traffic.set_gate(opened.gate.clone()));
+        self.put_gate_to_work();
+    }
+
+    pub(super) fn put_gate_to_work(&self) {
+        self.traffic.iter().for_each(|traffic| traffic.set_gate(self.gate()));
+    }
+
+    /// Its own, within its tenant's limit.
+    fn gate(&self) -> Option<Gate> {
+        let own = self.access.as_ref()?.gate.as_ref()?;
+        Some(self.services.tenancy.as_ref().map_or(own.clone(), |tenancy| tenancy.narrow(own)))
     }
 }

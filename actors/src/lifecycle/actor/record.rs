@@ -171,8 +171,12 @@ impl SandboxActor {
         }
         let now = SystemTime::now();
         let deadline = Profile::deadline(now, profile.options.ttl).or(profile.deadline);
-        let default_ttl = self.services.default_ttl.filter(|_| profile.workspace.is_none());
+        let tenancy = self.services.tenancy.as_ref();
+        let default_ttl = tenancy.and_then(|tenancy| tenancy.limits().default_ttl);
+        let default_ttl = default_ttl.or(self.services.default_ttl);
+        let default_ttl = default_ttl.filter(|_| profile.workspace.is_none());
         let deadline = deadline.or(Profile::deadline(now, default_ttl));
+        let deadline = tenancy.map_or(deadline, |tenancy| tenancy.bound_deadline(deadline, now));
         self.guest.iter_mut().for_each(|guest| guest.hand_over());
         self.change_profile(|profile| profile.deadline = deadline).await?;
         self.view.send_modify(|view| view.is_claimed = true);
@@ -193,6 +197,9 @@ impl SandboxActor {
 
     pub(super) async fn update(&mut self, update: SandboxUpdate) -> Result<()> {
         self.ensure_visible()?;
+        if let Some((tenancy, ttl)) = self.services.tenancy.as_ref().zip(update.ttl) {
+            tenancy.check_ttl(ttl)?;
+        }
         let is_suspended = self.view.borrow().status == Status::Suspended;
         if is_suspended && update.ttl.is_some() && self.profile().options.pause_policy.is_some() {
             return Err(Error::SandboxSuspended(self.id()));

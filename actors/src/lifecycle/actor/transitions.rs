@@ -9,7 +9,7 @@ use tokio::sync::oneshot;
 
 use super::SandboxActor;
 use crate::capture::{Capture, CaptureRequest, merge_now};
-use crate::guest::{self, OpenedAccess, Origin, Plan, Services, StartPoint};
+use crate::guest::{self, OpenedAccess, Origin, Plan, Services, Share, StartPoint};
 use crate::lifecycle::guest::Guest;
 use crate::lifecycle::machine::{Cause, Input};
 use crate::lifecycle::messages::Prepared;
@@ -72,10 +72,14 @@ impl SandboxActor {
             // The state that it goes back to may be from before it had its secrets.
             _ => options.secrets(&profile.access.secrets),
         };
-        let opened = self.access.clone();
+        let (opened, allowed) = (self.access.clone(), services.allowed());
+        let replaced = self.guest.as_ref().and_then(|guest| guest.memory_share.as_ref());
+        let replaced_mib = replaced.map_or(0, Share::size);
         self.begin(async move {
-            let access = OpenedAccess::open(profile.access.clone(), &services.allowed, opened);
-            start(&services, &Plan::new(origin, options, access.await?), &profile).await
+            let access = OpenedAccess::open(profile.access.clone(), &allowed, opened).await?;
+            let mut plan = Plan::new(origin, options, access);
+            plan.replaced_mib = replaced_mib;
+            start(&services, &plan, &profile).await
         });
         Ok(())
     }
@@ -148,7 +152,11 @@ impl SandboxActor {
         if cause == Cause::Restart {
             Arc::make_mut(&mut new.profile).restarts += 1;
         } else if cause == Cause::Revival || draft.status == Status::Suspended {
-            Arc::make_mut(&mut new.profile).note_wake(SystemTime::now());
+            let (profile, now) = (Arc::make_mut(&mut new.profile), SystemTime::now());
+            profile.note_wake(now);
+            if let Some(tenancy) = &self.services.tenancy {
+                profile.deadline = tenancy.bound_deadline(profile.deadline, now);
+            }
         }
         draft.profile = Arc::clone(&new.profile);
         draft.status = Status::Running;
@@ -242,6 +250,7 @@ async fn save(
     blocking(move || {
         let Contents { memory, disk, machine } = written.contents;
         let [memory, disk] = [memory, disk].map(|stack| merge_now(&services.store, stack));
+        services.tenancy.iter().for_each(|tenancy| tenancy.store_anyway(&[&memory, &disk]));
         services.store.save(record, &Contents { memory, disk, machine }).map_err(lift)
     })
     .await

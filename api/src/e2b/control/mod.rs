@@ -56,7 +56,10 @@ pub async fn route(call: &Call<'_>, request: &mut Request) -> Outcome {
         }
         ("GET", ["sandboxes"]) => listing::list(registry, request.query()?).await,
         ("GET", ["snapshots"]) => snapshots::list(registry, request.query()?).await,
-        ("POST", ["v3", "templates"]) => registry.builds.ask(request.json().await?),
+        ("POST", ["v3", "templates"]) => {
+            registry.runtime.ensure_may_build()?;
+            registry.builds.ask(request.json().await?)
+        }
         (_, ["templates", rest @ ..]) => templates::route(call, rest, request).await,
         ("GET", ["sandboxes", "metrics"]) => Err(unknown(call)),
         (_, ["sandboxes", id, rest @ ..]) => {

@@ -10,16 +10,20 @@ use crate::v1::HEALTH_PATH;
 
 const JSON: &str = "application/json";
 const SCHEMAS: &str = "/components/schemas";
-const ERRORS: [(u16, &str); 11] = [
+const ERRORS: [(u16, &str); 12] = [
     (400, "The body is not JSON, or a value is wrong"),
     (401, "The token is missing or wrong"),
-    (403, "The request comes from a web page, or `as_user` lacks the right"),
+    (
+        403,
+        "The request comes from a web page, a tenant may not do this, or `as_user` lacks the right",
+    ),
     (404, "Something that it names does not exist"),
     (408, "The body has stalled"),
     (409, "The name is taken, or the state of a sandbox or snapshot does not allow this"),
     (413, "The body is larger than 2 MiB, or for an exec than 24 MiB"),
     (415, "The body is not labelled as JSON"),
     (422, "A field is missing or has the wrong type, or an image could not be built"),
+    (429, "The tenant would pass a quota"),
     (500, "The host or a guest failed"),
     (503, "The daemon is at a cap, or is shutting down"),
 ];

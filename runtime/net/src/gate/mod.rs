@@ -65,6 +65,11 @@ impl Gate {
         Self(Arc::new(Shared { policy, settings, uplink: *uplink, names }))
     }
 
+    /// It allows only what `widest` allows too.
+    pub fn within(&self, widest: Policy) -> Self {
+        self.with_policy(Policy::Both([self.0.policy.clone(), widest].into()))
+    }
+
     pub(crate) fn with(policy: Policy, settings: Arc<Settings>, uplink: Uplink) -> Self {
         Self(Arc::new(Shared { policy, settings, uplink, names: Arc::default() }))
     }
@@ -131,7 +136,7 @@ impl Gate {
             false => settings.reclassify(uplink.classify(ip).await?),
         };
         // A guest from a stored snapshot may use an address that it looked up long ago.
-        let mut listed = policy.names_for(port);
+        let mut listed = policy.names_for(port).into_iter();
         loop {
             let names: Vec<_> = self.0.names.lock().unwrap().of(ip).map(String::from).collect();
             let by_name = names.iter().any(|name| policy.permits(to, Some(port), Some(name)));

@@ -40,6 +40,8 @@ pub struct Vault {
     secrets: RwLock<BTreeMap<String, Arc<Secret>>>,
     /// It is read when it is first needed. Its lock also keeps all writes in order.
     authority: Mutex<Option<Arc<Authority>>>,
+    /// The vault whose authority this one uses, if it has none of its own.
+    issuer: Option<Arc<Vault>>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -52,7 +54,8 @@ struct Stored {
 impl Vault {
     /// Nothing is written until there is something to keep. A secret that cannot be read is left out.
     pub fn open(dir: PathBuf) -> Result<Self> {
-        let mut vault = Self { dir, secrets: RwLock::default(), authority: Mutex::default() };
+        let mut vault =
+            Self { dir, secrets: RwLock::default(), authority: Mutex::default(), issuer: None };
         let entries = match fs::read_dir(&vault.dir) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(vault),
             entries => entries.map_err(failed(&vault.dir))?,
@@ -70,6 +73,11 @@ impl Vault {
         }
         vault.secrets = RwLock::new(secrets);
         Ok(vault)
+    }
+
+    /// Guests that trust the authority of `issuer` can then use this vault's secrets.
+    pub fn with_authority_of(self, issuer: Arc<Vault>) -> Self {
+        Self { issuer: Some(issuer), ..self }
     }
 
     pub fn get(&self, name: &str) -> Option<Arc<Secret>> {
@@ -109,6 +117,9 @@ impl Vault {
 
     /// The first call in a home makes it.
     pub fn authority(&self) -> Result<Arc<Authority>> {
+        if let Some(issuer) = &self.issuer {
+            return issuer.authority();
+        }
         let (mut known, path) = (self.authority.lock().unwrap(), self.dir.join(AUTHORITY));
         if let Some(authority) = &*known {
             return Ok(Arc::clone(authority));

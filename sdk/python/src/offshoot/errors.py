@@ -107,6 +107,10 @@ class BusyError(UnavailableError):
     """The daemon or the sandbox is at a cap. The request may succeed later."""
 
 
+class QuotaExceededError(ControllerError):
+    """The tenant would pass a quota. Nothing was done."""
+
+
 class TransportError(OffshootError):
     """No whole reply came. The daemon may or may not have acted on the request."""
 
@@ -162,6 +166,11 @@ _CLASSES: dict[str | None, type[ControllerError]] = {
     "no_kvm": UnavailableError,
     "shutting_down": UnavailableError,
     "busy": BusyError,
+    "quota_exceeded": QuotaExceededError,
+    "tenant_not_found": NotFoundError,
+    "authority_not_trusted": ConflictError,
+    "tenant_exists": ConflictError,
+    "tenant_not_empty": ConflictError,
 }
 
 

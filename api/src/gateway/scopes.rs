@@ -1,0 +1,120 @@
+//! Whose request this is. The administrator and each tenant have APIs of their own, over their own runtime.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use offshoot::{Runtime, Tag, Tenant};
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+use crate::http::{ApiError, Request, guard};
+use crate::types::Accel;
+use crate::{Token, e2b, v1};
+
+/// A tenant may have this part of the daemon's most requests in flight, besides the administrator's.
+const REQUEST_DIVISOR: u32 = 4;
+
+#[derive(Clone, Copy)]
+pub struct Settings {
+    pub accel: Accel,
+    pub chaos: bool,
+    pub serves_tls: bool,
+    pub max_requests: u32,
+}
+
+pub struct Scope {
+    pub tenant: Option<Tenant>,
+    pub v1: Arc<v1::Api>,
+    pub e2b: Arc<e2b::Registry>,
+    max_requests: u32,
+    /// One for each request that may be in flight.
+    turns: Semaphore,
+}
+
+impl Scope {
+    async fn open(runtime: &Runtime, tenant: Option<Tenant>, settings: Settings) -> Arc<Self> {
+        let Settings { accel, chaos, serves_tls, max_requests } = settings;
+        Arc::new(Self {
+            v1: v1::Api::open(runtime.clone(), tenant.clone(), accel, chaos).await,
+            e2b: e2b::Registry::open(runtime.clone(), serves_tls).await,
+            tenant,
+            max_requests,
+            turns: Semaphore::new(max_requests as usize),
+        })
+    }
+
+    /// Requests that hang must not keep anyone from seeing that, or from ending their sandboxes or
+    /// the daemon. So those requests need no turn.
+    pub fn turn(&self, method: &str, path: &str) -> Result<Option<SemaphorePermit<'_>>, ApiError> {
+        if method == "DELETE" || ["/metrics", "/v1/stop"].contains(&path) {
+            return Ok(None);
+        }
+        self.turns.try_acquire().map(Some).map_err(|_| {
+            let most = self.max_requests;
+            ApiError::busy(format!("too many requests are in flight: the most is {most}"))
+        })
+    }
+}
+
+pub struct Scopes {
+    runtime: Runtime,
+    settings: Settings,
+    pub administrator: Arc<Scope>,
+    /// Each is opened at its first request.
+    tenants: Mutex<HashMap<Tag, Arc<Scope>>>,
+}
+
+impl Scopes {
+    pub async fn open(runtime: Runtime, settings: Settings) -> Self {
+        let administrator = Scope::open(&runtime, None, settings).await;
+        Self { runtime, settings, administrator, tenants: Mutex::default() }
+    }
+
+    /// Returns the tenant's scope, and the key if that is what has led to it. Every other request is for
+    /// the administrator's scope to admit or refuse.
+    pub async fn of_tenant(
+        &self,
+        target: Option<&e2b::Target>,
+        (method, path): (&str, &str),
+        request: &mut Request,
+    ) -> Option<(Arc<Scope>, Option<Token>)> {
+        let offered = match target {
+            None => guard::bearer(&request.headers),
+            Some(e2b::Target::Control) => e2b::offered_key(&request.headers),
+            Some(_) => None,
+        };
+        let offered = offered.and_then(|key| str::from_utf8(key).ok());
+        if let Some((key, tenant)) =
+            offered.and_then(|it| Some((it, self.runtime.tenant_with_key(it)?)))
+        {
+            let token = Token::new(key).ok()?;
+            return Some((self.scope(tenant).await, Some(token)));
+        }
+        // These carry no key, but a sandbox's id or a signature.
+        let target = target.filter(|target| target.may_need_no_key(method))?;
+        for tenant in self.runtime.tenants() {
+            let scope = self.scope(tenant).await;
+            let call = e2b::Call { registry: &scope.e2b, token: None, method, path };
+            if e2b::is_meant(&call, target, request).await {
+                return Some((scope, None));
+            }
+        }
+        None
+    }
+
+    async fn scope(&self, tenant: Tenant) -> Arc<Scope> {
+        let is_its = |scope: &&Arc<Scope>| scope.tenant.as_ref() == Some(&tenant);
+        if let Some(scope) = self.tenants.lock().unwrap().get(tenant.name()).filter(is_its) {
+            return Arc::clone(scope);
+        }
+        let max_requests = self.settings.max_requests.div_ceil(REQUEST_DIVISOR);
+        let settings = Settings { max_requests, ..self.settings };
+        let new = Scope::open(tenant.runtime(), Some(tenant.clone()), settings).await;
+        let mut all = self.tenants.lock().unwrap();
+        all.retain(|name, scope| self.runtime.tenant(name).ok() == scope.tenant);
+        if self.runtime.tenant(tenant.name()).ok().as_ref() != Some(&tenant) {
+            // It was deleted just now, and its runtime will say that it has ended.
+            return new;
+        }
+        Arc::clone(all.entry(tenant.name().clone()).or_insert(new))
+    }
+}
