@@ -56,7 +56,7 @@ pub struct SpawnRequest {
     pub network: Option<Network>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mounts: Option<Vec<Mount>>,
-    /// The names of their secrets, in place of their source's. Each name's variable holds a placeholder.
+    /// The names of their secrets, in place of their source's. Each variable holds a placeholder.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub secrets: Option<Vec<String>>,
 }

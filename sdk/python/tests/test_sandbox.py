@@ -1,15 +1,21 @@
 """A sandbox's life, exec and eval."""
 
+import json
+import os
+
 import pytest
 from offshoot import (
     CommandResult,
+    Controller,
     ControllerError,
     EvalError,
     InvalidRequestError,
     OffshootWarning,
     PermissionDeniedError,
+    QuotaExceededError,
     Sandbox,
 )
+from programs import run
 
 
 def test_a_block_kills_its_sandboxes_also_when_it_raises(controller, offshoot_options):
@@ -24,6 +30,22 @@ def test_a_block_kills_its_sandboxes_also_when_it_raises(controller, offshoot_op
     assert not {first.id, second.id} & {info["id"] for info in controller.list_sandboxes()}
     with pytest.raises(ControllerError, match=f"sandbox {first.id} not found"):
         first.files.exists("/")
+
+
+def test_a_tenants_key_is_held_to_its_quota(guest):
+    def offshoot(*args):
+        return run([os.environ["OFFSHOOT"], *args]).strip()
+
+    guest.branch("for-tenants")
+    offshoot("share", "for-tenants")
+    offshoot("tenant", "create", "limited", "--sandboxes=0")
+    tenant = Controller(token=json.loads(offshoot("--json", "tenant", "key", "limited"))["token"])
+
+    assert tenant.list_sandboxes() == []
+    with pytest.raises(QuotaExceededError, match="quota of sandboxes is 0"):
+        tenant.spawn_sandboxes("for-tenants")
+    offshoot("tenant", "rm", "limited")
+    offshoot("rmi", "for-tenants")
 
 
 def test_forks_diverge_and_outlive_their_source(sandbox):

@@ -232,6 +232,8 @@ export interface components {
             memory_mib?: number;
             pause_ms?: number;
             pause_us?: number;
+            /** @description It is there, and true, if the administrator lets every tenant use the snapshot. */
+            shared?: boolean;
             /** @enum {string} */
             status: "writing" | "ready" | "failed";
             tag: string;
@@ -273,7 +275,7 @@ export interface components {
             reseed?: boolean;
             /** @enum {string} */
             restart?: "never" | "on-failure";
-            /** @description The names of their secrets, in place of their source's. Each name's variable holds a placeholder. */
+            /** @description The names of their secrets, in place of their source's. Each variable holds a placeholder. */
             secrets?: string[];
             snapshot_tag: string;
             /** @description Each is killed this long after the reply. */
@@ -293,7 +295,7 @@ export interface components {
              * @description The kind of an error. A code never changes, and later releases may add codes.
              * @enum {string}
              */
-            code: "invalid_input" | "unauthorized" | "forbidden" | "permission_denied" | "sandbox_not_found" | "snapshot_not_found" | "workspace_not_found" | "not_found" | "route_not_found" | "method_not_allowed" | "request_timeout" | "tag_taken" | "workspace_exists" | "tag_holds_state" | "snapshot_writing" | "has_dependents" | "snapshot_unbootable" | "port_closed" | "interrupted" | "sandbox_suspended" | "sandbox_failed" | "agent_too_old" | "idempotency_key_reused" | "body_too_large" | "unsupported_media_type" | "invalid_body" | "build_failed" | "upgrade_required" | "guest_error" | "storage_error" | "internal" | "busy" | "no_kvm" | "shutting_down" | "secret_not_found" | "authority_not_trusted";
+            code: "invalid_input" | "unauthorized" | "forbidden" | "permission_denied" | "sandbox_not_found" | "snapshot_not_found" | "workspace_not_found" | "not_found" | "route_not_found" | "method_not_allowed" | "request_timeout" | "tag_taken" | "workspace_exists" | "tag_holds_state" | "snapshot_writing" | "has_dependents" | "snapshot_unbootable" | "port_closed" | "interrupted" | "sandbox_suspended" | "sandbox_failed" | "agent_too_old" | "idempotency_key_reused" | "body_too_large" | "unsupported_media_type" | "invalid_body" | "build_failed" | "upgrade_required" | "guest_error" | "storage_error" | "internal" | "busy" | "no_kvm" | "shutting_down" | "secret_not_found" | "authority_not_trusted" | "tenant_not_found" | "tenant_exists" | "tenant_not_empty" | "quota_exceeded";
             error: string;
             status: number;
             /** @constant */

@@ -229,6 +229,10 @@ class SnapshotInfo(TypedDict):
     memory_mib: NotRequired[int]
     pause_ms: NotRequired[int]
     pause_us: NotRequired[int]
+    shared: NotRequired[bool]
+    """
+    It is there, and true, if the administrator lets every tenant use the snapshot.
+    """
     status: Literal["writing", "ready", "failed"]
     tag: str
     vcpus: NotRequired[int]
@@ -274,7 +278,7 @@ class SpawnOptions(TypedDict):
     restart: NotRequired[Optional[Literal["never", "on-failure"]]]
     secrets: NotRequired[Optional[list[str]]]
     """
-    The names of their secrets, in place of their source's. Each name's variable holds a placeholder.
+    The names of their secrets, in place of their source's. Each variable holds a placeholder.
     """
     ttl_secs: NotRequired[Optional[int]]
     """
