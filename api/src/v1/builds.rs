@@ -52,6 +52,8 @@ pub async fn build_snapshot(call: &mut Call) -> Outcome {
 /// The reply begins with the first line of the log. The build lives in it, and ends if the client
 /// hangs up.
 pub async fn build_context(call: &mut Call) -> Outcome {
+    // The runtime would refuse only once the whole context had been taken.
+    call.runtime().ensure_may_build()?;
     let (build_arg, query) = call.request.query_repeating("build_arg")?;
     let query = ContextQuery { build_arg, ..query };
     let warnings = Warnings::new(ignored::in_query::<ContextQuery>(&call.request)?);

@@ -41,8 +41,13 @@ impl Runtime {
             if folder.0.exists() {
                 return Err(Error::TenantExists(name));
             }
-            blocking(move || folder.create(&record)).await?;
-            runtime.open_tenant(name).await
+            let made = folder.clone();
+            blocking(move || made.create(&record)).await?;
+            let opened = runtime.open_tenant(name).await;
+            if opened.is_err() {
+                let _ = blocking(move || folder.remove()).await;
+            }
+            opened
         };
         services.run_to_the_end(create).await
     }
