@@ -3,8 +3,6 @@
 import pytest
 from offshoot import InvalidRequestError, NotFoundError, Sandbox
 
-LOOK_UP = "getent hosts refused.test"
-
 
 def test_a_policy_changes_and_the_connections_show_a_refusal():
     with Sandbox("python", network={"allow": ["refused.test"]}) as sandbox:
@@ -14,7 +12,7 @@ def test_a_policy_changes_and_the_connections_show_a_refusal():
 
         network = sandbox.refresh()["network"]
         assert (network["allow"], network["bandwidth_mbps"]) == (["other.test:443"], 8)
-        assert sandbox.exec(LOOK_UP.split())["exit_code"] != 0
+        assert sandbox.commands.run("getent hosts refused.test").exit_code != 0
         seen = {(it["kind"], it["host"], it["status"]) for it in sandbox.connections()}
         assert ("lookup", "refused.test", "refused") in seen
 
