@@ -11,6 +11,8 @@ mod disk;
 mod dockerfile;
 mod error;
 mod ext4;
+#[cfg(feature = "fuzz")]
+pub mod fuzz;
 mod host;
 mod initramfs;
 mod jail;

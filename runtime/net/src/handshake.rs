@@ -57,7 +57,7 @@ pub struct Syn {
 }
 
 impl Syn {
-    fn parse(frame: &[u8]) -> Option<Self> {
+    pub fn parse(frame: &[u8]) -> Option<Self> {
         let tcp = IP + 4 * usize::from(frame.get(IP)? & 0xF);
         let word = |at: usize| Some(u32::from_be_bytes(*frame.get(at..)?.first_chunk()?));
         let ports = word(tcp)?;

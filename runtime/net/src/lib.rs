@@ -7,6 +7,8 @@
 mod address;
 mod dns;
 pub mod fake_ip;
+#[cfg(feature = "fuzz")]
+pub mod fuzz;
 mod gate;
 mod handshake;
 pub mod history;

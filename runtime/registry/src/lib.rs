@@ -9,6 +9,8 @@ mod credentials;
 mod digest;
 mod download;
 mod error;
+#[cfg(feature = "fuzz")]
+pub mod fuzz;
 mod http;
 mod reference;
 mod repository;

@@ -5,6 +5,8 @@
 //! the index has the hash of each package.
 
 mod deb;
+#[cfg(feature = "fuzz")]
+pub mod fuzz;
 mod index;
 mod install;
 mod mirror;

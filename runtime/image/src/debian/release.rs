@@ -17,7 +17,7 @@ pub fn index_of(source: &Source) -> Result<Listed, ImageError> {
     signed.and_then(|text| parse(&text, &source.suite)).map_err(|why| source.refusal(&url, why))
 }
 
-fn parse(text: &str, suite: &str) -> Result<Listed, String> {
+pub(super) fn parse(text: &str, suite: &str) -> Result<Listed, String> {
     let field = |name: &str| {
         text.lines().find_map(|line| Some(line.strip_prefix(name)?.strip_prefix(':')?.trim()))
     };

@@ -4,6 +4,8 @@ mod chmod;
 mod context;
 mod copy;
 mod files;
+#[cfg(feature = "fuzz")]
+pub mod fuzz;
 mod heredoc;
 mod instructions;
 pub mod mount;

@@ -1,7 +1,7 @@
 //! An upstream HTTP proxy, and tunnels through it.
 
 mod exemptions;
-mod plain;
+pub(crate) mod plain;
 
 use std::sync::Mutex;
 use std::time::{Duration, Instant};

@@ -96,7 +96,7 @@ async fn pass_all_but_error_pages(
 }
 
 /// Returns the head for the proxy, and the length of the body.
-fn rewrite(head: &[u8], host: &str, login: &str) -> Result<(Vec<u8>, u64), &'static str> {
+pub fn rewrite(head: &[u8], host: &str, login: &str) -> Result<(Vec<u8>, u64), &'static str> {
     let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
     let mut request = httparse::Request::new(&mut headers);
     let is_whole = request.parse(head).is_ok_and(|status| status.is_complete());

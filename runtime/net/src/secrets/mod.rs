@@ -6,8 +6,8 @@
 
 mod authority;
 mod intercept;
-mod opening;
-mod swap;
+pub(crate) mod opening;
+pub(crate) mod swap;
 #[cfg(test)]
 mod tests;
 mod vault;
@@ -29,6 +29,14 @@ pub struct Secret {
     pub hosts: Vec<Rule>,
     pub updated_at: SystemTime,
     value: String,
+}
+
+#[cfg(feature = "fuzz")]
+impl Secret {
+    pub(crate) fn sample(name: &str, value: &str) -> Self {
+        let updated_at = SystemTime::UNIX_EPOCH;
+        Self { name: name.into(), hosts: Vec::new(), updated_at, value: value.into() }
+    }
 }
 
 /// What a guest holds in place of the secret of this name. It is the same in every sandbox, so that a

@@ -49,7 +49,7 @@ pub async fn read(
 }
 
 /// Returns `None` if more bytes are needed.
-fn classify(mut start: &[u8], port: u16) -> Option<Opening> {
+pub fn classify(mut start: &[u8], port: u16) -> Option<Opening> {
     if *start.first()? == TLS_HANDSHAKE {
         let mut acceptor = Acceptor::default();
         while acceptor.read_tls(&mut start).is_ok_and(|len| len > 0) {
