@@ -53,7 +53,7 @@ pub(crate) struct Files {
     pub pins: AtomicUsize,
     /// How many saved states do.
     pub saves: AtomicUsize,
-    folder: Arc<Folder>,
+    pub folder: Arc<Folder>,
 }
 
 impl Files {

@@ -151,6 +151,7 @@ impl Store {
         let (draft, file) = self.draft()?;
         let copied =
             import(&file, image).map_err(StoreError::io("copy an image to", &draft.0.pages));
+        drop(file);
         let (mut extents, pages) = copied?;
         extents.iter_mut().for_each(|extent| extent.first += disk.pages);
         disk.pages += pages;

@@ -1,6 +1,6 @@
 //! A layer: writing it, verifying it, and making it durable.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::envelope::Format;
 use crate::files::{Files, Folder};
-use crate::{Extent, LayerId, PAGE, PartialChecksum, StoreError};
+use crate::{Extent, LayerId, PAGE, PartialChecksum, StoreError, writers};
 
 const INDEX: Format = Format { kind: "layer", version: 1 };
 const LABEL: Format = Format { kind: "label", version: 1 };
@@ -239,9 +239,28 @@ impl Layer {
         let synced = synced.inspect_err(|_| self.unsound.store(true, Ordering::SeqCst));
         synced.map_err(StoreError::io("sync", path))?;
 
-        let index = index.map_err(StoreError::io("read", path))?;
+        // This comes last, by when a sound VMM has let go of the file.
+        let index = match writers::has_writer(path) {
+            Ok(true) => self.move_to_copy(&file, extents)?,
+            _ => index.map_err(StoreError::io("read", path))?,
+        };
         let checksum = index.write(&self.files.index())?;
         Ok(*self.state.lock().unwrap().index_checksum.insert(checksum))
+    }
+
+    /// Puts a synced copy in the place of a file that someone can still write to.
+    fn move_to_copy(&self, file: &File, extents: Arc<[Extent]>) -> Result<Index, StoreError> {
+        let (draft, copy) = Draft::create(&self.files.folder)?;
+        let fill = || -> io::Result<Index> {
+            writers::copy(file, &extents, &copy)?;
+            copy.sync_all()?;
+            let reopened = File::open(draft.path())?;
+            let index = Index::of(&reopened, extents)?;
+            fs::rename(draft.path(), &self.files.pages)?;
+            self.state.lock().unwrap().file = Some(Arc::new(reopened));
+            Ok(index)
+        };
+        fill().map_err(StoreError::io("copy a layer to", draft.path()))
     }
 
     pub(crate) fn is_verified(&self) -> bool {

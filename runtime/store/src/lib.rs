@@ -27,6 +27,7 @@ mod usage;
 mod view;
 mod workspace;
 mod writer;
+mod writers;
 
 pub use checksum::PartialChecksum;
 pub use disk::{Frozen, PrivateDisk};
@@ -46,6 +47,7 @@ pub use usage::{Usage, usage};
 pub use view::View;
 pub use workspace::{ListedWorkspace, Workspace, WorkspaceStatus};
 pub use writer::{Change, import, unchanged, write_changes};
+pub use writers::finds_writers;
 
 /// The size of a page in bytes, for RAM and disks alike.
 pub const PAGE: u64 = 4096;

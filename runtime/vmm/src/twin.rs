@@ -33,6 +33,9 @@ impl Job {
         match unsafe { libc::fork() } {
             0 => {
                 let result = self.write(changed).map_err(|error| error.to_string());
+                // A layer that has a writer is copied before it is published.
+                // SAFETY: the twin never again uses or drops the value that owns this.
+                unsafe { libc::close(self.layer.as_raw_fd()) };
                 let _ = wire::send(&self.report, &result, &Attached::default());
                 // SAFETY: ends the process.
                 unsafe { libc::_exit(0) }

@@ -4,6 +4,7 @@ mod reclaiming;
 mod saved;
 mod space;
 mod workspaces;
+mod writers;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -24,6 +25,7 @@ fn with_changes(store: &Store, mut stack: Stack, memory: &[u8]) -> Stack {
     let (draft, file) = store.draft().unwrap();
     let all = vec![Change::Written(0, memory)];
     let extents = write_changes(&file, all, &stack.view().unwrap()).unwrap();
+    drop(file);
     stack.push(draft.finish(extents));
     stack.bounded(store).unwrap()
 }
