@@ -76,7 +76,10 @@ impl Runtime {
     }
 
     pub(super) fn new(root: Root, config: Config) -> Result<Self> {
-        let (events, cache) = (root.services()?.events.clone(), Cache::new(config.cache.clone()));
+        let services = root.services()?;
+        let scope = services.tenancy.as_ref().map(|_| format!("{:?}", config.home));
+        let cache = Cache::new(config.cache.clone()).with_scope(scope.unwrap_or_default());
+        let events = services.events.clone();
         Ok(Self(Arc::new(Owner { root, cache, config, events, tenants: Tenants::default() })))
     }
 

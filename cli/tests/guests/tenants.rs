@@ -229,6 +229,32 @@ fn of_32_clients_that_race_for_a_quota_of_10_exactly_10_get_a_sandbox() {
 }
 
 #[test]
+fn a_tenant_is_served_while_anothers_flood_still_waits() {
+    let home = tiny_home();
+    let flags = ["--max-branches=8", "--max-requests=32"];
+    let daemon = Daemon::start_by(home.path(), in_home(program(), home.path()), &flags);
+    let [flooder, other] =
+        ["amber", "other"].map(|name| Key::of_new(&daemon, json!({ "name": name })));
+    let stalled = flooder.spawn_one(&daemon, json!({}));
+    let vmm = flooder.get(&daemon, &format!("/v1/sandboxes/{stalled}"))["pid"].as_u64().unwrap();
+    signal(vmm as u32, Signal::STOP);
+
+    // Two BRANCHes are its share. They wait for the VMM, and the rest are refused.
+    let (replies, answered) = std::sync::mpsc::channel();
+    for _ in 0..40 {
+        let (flood, replies) =
+            (flooder.post(&daemon, &stalled, "branch", json!({})), replies.clone());
+        std::thread::spawn(move || replies.send(flood.reply().0));
+    }
+    assert_eq!(Vec::from_iter(answered.iter().take(38)), [503; 38]);
+
+    let own = other.spawn_one(&daemon, json!({}));
+    other.post(&daemon, &own, "branch", json!({})).gives(201);
+    signal(vmm as u32, Signal::CONT);
+    assert_eq!(Vec::from_iter(answered.iter().take(2)), [201; 2]);
+}
+
+#[test]
 fn memory_and_the_store_have_quotas_that_never_cost_a_sandbox_its_state() {
     let home = tiny_home();
     let daemon = Daemon::start(home.path());

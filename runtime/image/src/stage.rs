@@ -64,7 +64,8 @@ impl Stage {
             (Some(stage), ..) => Self { name: "the Dockerfile's image".into(), ..stage },
             (None, Some(source), _) => Self::container(source, &recipe.folder, bases)?,
             (None, None, suite) => {
-                Self::debian(suite.clone().expect("a recipe has a base").0, recipe.packages())?
+                let suite = suite.clone().expect("a recipe has a base").0;
+                Self::debian(suite, recipe.packages(), bases)?
             }
         };
         stage.folders.extend(folder.map(Rc::new));
@@ -75,15 +76,15 @@ impl Stage {
         Ok(stage)
     }
 
-    pub fn empty() -> Self {
-        Self::on(Base::Empty, "scratch", "scratch")
+    pub fn empty(bases: &Bases) -> Self {
+        Self::on(Base::Empty, "scratch", "scratch", bases)
     }
 
-    pub fn debian(suite: String, packages: Vec<String>) -> Result<Self, ImageError> {
+    pub fn debian(suite: String, packages: Vec<String>, bases: &Bases) -> Result<Self, ImageError> {
         let mirror = Mirror::chosen()?;
         let from = mirror.as_ref().map(|mirror| format!(" {mirror:?}")).unwrap_or_default();
         let key = format!("{suite} {packages:?}{from}");
-        Ok(Self::on(Base::Debian { suite, packages, mirror }, "the recipe's image", &key))
+        Ok(Self::on(Base::Debian { suite, packages, mirror }, "the recipe's image", &key, bases))
     }
 
     pub fn container(source: &Source, folder: &Folder, bases: &Bases) -> Result<Self, ImageError> {
@@ -94,15 +95,15 @@ impl Stage {
             startup: image.startup.clone(),
             shell: image.shell.clone(),
             has_triggers: image.has_triggers,
-            ..Self::on(Base::Container(image.into()), &source.to_string(), &key)
+            ..Self::on(Base::Container(image.into()), &source.to_string(), &key, bases)
         })
     }
 
-    fn on(base: Base, name: &str, key: &str) -> Self {
+    fn on(base: Base, name: &str, key: &str, bases: &Bases) -> Self {
         Self {
             name: name.into(),
             base: Rc::new(base),
-            base_key: Digest::of(format!("{REVISION} {key}").as_bytes()),
+            base_key: Digest::of(format!("{}{REVISION} {key}", bases.cache.scope).as_bytes()),
             steps: Vec::new(),
             settings: Settings::default(),
             startup: Startup::default(),

@@ -25,11 +25,18 @@ const SCRATCH: &str = "scratch";
 pub struct Cache {
     dir: PathBuf,
     online: bool,
+    /// Is part of the key of all that a build makes. It is empty unless the build is a tenant's.
+    pub(crate) scope: String,
 }
 
 impl Cache {
     pub fn new(dir: PathBuf) -> Self {
-        Self { dir, online: std::env::var_os(EMULATED).is_none() }
+        Self { dir, online: std::env::var_os(EMULATED).is_none(), scope: String::new() }
+    }
+
+    /// The same folder, in which builds find only the downloads and the work of those with this scope.
+    pub fn with_scope(self, scope: String) -> Self {
+        Self { scope, ..self }
     }
 
     pub fn dir(&self) -> &Path {
@@ -58,7 +65,7 @@ impl Cache {
 
     /// The same cache, which makes nothing.
     pub(crate) fn offline(&self) -> Self {
-        Self { dir: self.dir.clone(), online: false }
+        Self { online: false, ..self.clone() }
     }
 
     pub(crate) fn is_online(&self) -> bool {

@@ -283,6 +283,7 @@ impl Draft<'_, '_> {
         let contents = match (kind.as_str(), from) {
             ("cache", _) => Contents::Cache {
                 id: id.unwrap_or(target.clone()),
+                scope: self.planner.bases.cache.scope.clone(),
                 empty: Inode { uid, gid, ..Inode::new(Kind::Folder, mode.unwrap_or(0o755)) },
             },
             ("tmpfs", _) => Contents::Temporary,

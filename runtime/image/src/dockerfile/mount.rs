@@ -30,6 +30,8 @@ pub enum Contents {
     /// Kept between builds. The folder starts as `empty`.
     Cache {
         id: String,
+        /// The cache's.
+        scope: String,
         empty: Inode,
     },
     Temporary,
@@ -93,8 +95,8 @@ impl Mount {
 
     /// The key of the cache's entry that it is kept in, if it is kept.
     pub fn key(&self) -> Option<Digest> {
-        let Contents::Cache { id, empty } = &self.contents else { return None };
-        Some(Digest::of(format!("{:?}", (id, empty.uid, empty.gid, empty.mode)).as_bytes()))
+        let Contents::Cache { id, scope, empty } = &self.contents else { return None };
+        Some(Digest::of(format!("{scope}{:?}", (id, empty.uid, empty.gid, empty.mode)).as_bytes()))
     }
 
     /// Puts what is to be mounted in an empty tree, at [`MOUNTED`].

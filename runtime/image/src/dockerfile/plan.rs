@@ -38,7 +38,7 @@ pub struct Planner<'a> {
     pub given: Variables,
     /// The `ARG`s before the first stage.
     pub globals: Variables,
-    bases: &'a Bases<'a>,
+    pub bases: &'a Bases<'a>,
     /// By their numbers. One that is being planned has no value yet.
     stages: HashMap<usize, Option<Planned>>,
     images: HashMap<String, Rc<Stage>>,
@@ -138,10 +138,10 @@ impl<'a> Planner<'a> {
         let stage = if name.is_empty() {
             return Err(line.refuse("the image's name is empty; give its ARG a value"));
         } else if name == "scratch" {
-            Ok(Stage::empty())
+            Ok(Stage::empty(self.bases))
         } else if let Some(suite) = name.strip_prefix(DEBIAN) {
             let suite = DebianName::try_from(suite.to_owned()).map_err(|why| line.refuse(why))?;
-            Stage::debian(suite.0, Vec::new())
+            Stage::debian(suite.0, Vec::new(), self.bases)
         } else if let Some(name) = name.strip_prefix(RECIPE) {
             Stage::of(&Recipe::built_in(name).map_err(|why| line.refuse(why))?, self.bases)
         } else {

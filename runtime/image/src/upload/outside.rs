@@ -29,6 +29,7 @@ struct Order {
     recipe: Option<String>,
     dockerfile: Option<String>,
     overrides: Overrides,
+    scope: String,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -55,7 +56,7 @@ pub fn ask(
         message: format!("cannot pass the build out of the emulated host: {error}"),
     };
     let outside = TcpStream::connect(address).map_err(broken)?;
-    send(&outside, source, overrides.clone()).map_err(broken)?;
+    send(&outside, source, overrides.clone(), cache.scope.clone()).map_err(broken)?;
     loop {
         if observer.is_cancelled() {
             return Err(ImageError::Cancelled);
@@ -79,12 +80,18 @@ pub fn ask(
     }
 }
 
-fn send(mut outside: &TcpStream, source: Source<'_>, overrides: Overrides) -> io::Result<()> {
+fn send(
+    mut outside: &TcpStream,
+    source: Source<'_>,
+    overrides: Overrides,
+    scope: String,
+) -> io::Result<()> {
     let (recipe, dockerfile, mut tar): (_, _, Box<dyn Read>) = match source {
         Source::Recipe(recipe) => (Some(recipe.text().into()), None, Box::new(io::empty())),
         Source::Context { tar, dockerfile } => (None, dockerfile, tar),
     };
-    frame::write(outside, &Order { recipe, dockerfile, overrides }).map_err(io::Error::other)?;
+    frame::write(outside, &Order { recipe, dockerfile, overrides, scope })
+        .map_err(io::Error::other)?;
     let mut piece = Vec::with_capacity(PIECE);
     loop {
         piece.clear();
@@ -99,7 +106,9 @@ fn send(mut outside: &TcpStream, source: Source<'_>, overrides: Overrides) -> io
 
 /// Serves one build of the daemon in an emulated host. It ends when that daemon hangs up.
 pub fn answer(inner: &UnixStream, cache: &Cache) -> io::Result<()> {
-    let Order { recipe, dockerfile, overrides } = frame::read(inner).map_err(io::Error::other)?;
+    let Order { recipe, dockerfile, overrides, scope } =
+        frame::read(inner).map_err(io::Error::other)?;
+    let cache = &cache.clone().with_scope(scope);
     let reporter = Reporter { inner: Mutex::new(inner), has_hung_up: AtomicBool::new(false) };
     thread::scope(|scope| {
         let watch = scope.spawn(|| {

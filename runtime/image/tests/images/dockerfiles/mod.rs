@@ -226,6 +226,18 @@ fn a_cache_mount_outlasts_its_build_and_stays_out_of_the_image() {
 }
 
 #[test]
+fn a_build_finds_no_step_or_cache_mount_of_another_scope() {
+    let mut rig = Rig::with_shell();
+    let text = format!("{FROM}RUN --mount=type=cache,target=/c echo word >>/c/all; cp /c/all /");
+    for (scope, runs) in [("", 1), ("amber", 1), ("other", 1), ("amber", 0)] {
+        rig.cache = rig.cache.clone().with_scope(scope.into());
+
+        assert_eq!(rig.dockerfile(&text).cat("/all"), "word\n");
+        assert_eq!(rig.ran().len(), runs);
+    }
+}
+
+#[test]
 fn a_recipe_names_a_dockerfile_and_adds_to_its_image() {
     let rig = Rig::with_shell();
     let text = format!(
