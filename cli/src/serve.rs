@@ -133,6 +133,10 @@ pub fn run(config: &Config, args: Serve) -> Result<ExitCode> {
         (_, Some(Err(error))) => eprintln!("Falling back on slow emulation, because {error}."),
         (_, None) => {}
     }
+    ensure!(
+        !args.require_walls,
+        "--require-walls needs KVM, since the emulated host is no barrier"
+    );
     let home = config.home.to_str().context("the home's path is not UTF-8")?;
     let [chain, key] = secrets.tls.unwrap_or_default();
     let token = secrets.token.as_ref().map_or("", Token::reveal);
@@ -255,6 +259,7 @@ async fn serve_here(
         (args.max_sandboxes as usize, args.max_branches as usize);
     config.pool_size = args.pool_size.into();
     config.default_ttl = args.default_ttl_secs.map(Duration::from_secs);
+    config.require_walls = args.require_walls;
     config.lasting = is_lasting;
     config.probe_kvm = args.accel != AccelChoice::Unprobed;
     let runtime = Runtime::start(config).await?;

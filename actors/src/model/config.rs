@@ -25,6 +25,9 @@ pub struct Config {
     /// The time to live of a new sandbox that is given no deadline and inherits none, unless it is a
     /// workspace. There is none by default.
     pub default_ttl: Option<Duration>,
+    /// Whether it refuses to start on a host that lacks a part of the VMMs' second wall. By default it
+    /// uses the parts that the host has.
+    pub require_walls: bool,
     /// Whether a kernel is booted only on a KVM that can boot Linux. It is for Offshoot's own benchmark.
     #[doc(hidden)]
     pub probe_kvm: bool,
@@ -53,6 +56,7 @@ impl Config {
             max_branches: 256,
             pool_size: 8,
             default_ttl: None,
+            require_walls: false,
             probe_kvm: true,
         })
     }

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use offshoot_vmm::client::Spawner;
+use offshoot_vmm::client::{Spawner, SpawnerOptions};
 use ractor::{Actor, ActorProcessingErr, ActorRef, SupervisionEvent};
 use tokio::sync::{Semaphore, watch};
 
@@ -41,8 +41,13 @@ impl RootState {
         let OpenHome { tenanted, config, store, records, vault, allowed, snapshots, sandboxes } =
             home;
         let supervisor = Supervisor::new(myself.get_cell());
-        let spawner = Spawner::new(offshoot_payload::SPAWNER, config.home.clone(), config.lasting);
-        let spawner = Arc::new(spawner);
+        let options = SpawnerOptions {
+            home: config.home.clone(),
+            lasting: config.lasting,
+            max_vmms: config.max_sandboxes.saturating_add(config.pool_size),
+            requires_walls: config.require_walls,
+        };
+        let spawner = Arc::new(Spawner::new(offshoot_payload::SPAWNER, options));
         let (tenancy, administrator) = tenanted.map(|it| (it.tenancy, it.administrator)).unzip();
         let admission = administrator.as_ref().map(|host| Arc::clone(&host.admission));
         let services = Arc::new(Services {

@@ -1,14 +1,16 @@
 //! Opening a home: its store, its records, and the sandboxes that an earlier runtime left.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use offshoot_folder::Allowed;
 use offshoot_net::Vault;
 use offshoot_store::{Listed, Store};
+use offshoot_vmm::jail::{MissingWall, missing_walls};
 
 use crate::guest::{Services, Tenancy};
 use crate::lifecycle::{InitialState, recover};
-use crate::model::{Config, Result, lift};
+use crate::model::{Config, Error, Result, lift};
 use crate::records::{Records, import};
 use crate::support::blocking;
 
@@ -32,6 +34,10 @@ pub struct OpenHome {
 /// Layers are reclaimed before the store is swept, and no VMM is ended before that has succeeded.
 pub async fn open(config: &Config, tenanted: Option<Tenanted>) -> Result<OpenHome> {
     let home = config.home.clone();
+    if config.require_walls && tenanted.is_none() {
+        let home = home.clone();
+        blocking(move || ensure_all_walls(&home)).await?;
+    }
     let issuer = tenanted.as_ref().map(|tenanted| Arc::clone(&tenanted.administrator.vault));
     let (mut store, snapshots, records, vault, found) = blocking(move || {
         let (mut store, mut snapshots) = Store::open_unswept(&home.join("store")).map_err(lift)?;
@@ -66,4 +72,15 @@ pub async fn open(config: &Config, tenanted: Option<Tenanted>) -> Result<OpenHom
     recovered.end_leftovers().await;
     let (config, sandboxes) = (config.clone(), recovered.sandboxes);
     Ok(OpenHome { tenanted, config, store, records, vault, allowed, snapshots, sandboxes })
+}
+
+fn ensure_all_walls(home: &Path) -> Result<()> {
+    let missing = missing_walls(home);
+    if missing.is_empty() {
+        return Ok(());
+    }
+    let (names, fixes) = MissingWall::describe(&missing);
+    Err(Error::InvalidInput(format!(
+        "all walls are required, and VMMs would lack {names}; {fixes}"
+    )))
 }

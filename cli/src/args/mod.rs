@@ -259,6 +259,9 @@ pub struct Serve {
     /// Kill a sandbox after this many seconds if it is given no deadline. Workspaces are exempt
     #[arg(long, value_name = "SECONDS", value_parser = value_parser!(u64).range(1..))]
     pub default_ttl_secs: Option<u64>,
+    /// Refuse to start unless VMMs get every wall that `offshoot doctor` checks
+    #[arg(long)]
+    pub require_walls: bool,
     /// Let clients crash actors, for `offshoot-loadtest chaos`.
     #[arg(long, hide = true)]
     pub chaos: bool,

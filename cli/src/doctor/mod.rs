@@ -15,7 +15,7 @@ use offshoot::{Config, Cpu};
 use offshoot_api::client::ClientError;
 use offshoot_api::types::Accel;
 use offshoot_image::{Lack, Need};
-use offshoot_vmm::jail::Walls;
+use offshoot_vmm::jail::{MissingWall, missing_walls};
 use rustix::fs::{Access, access, statvfs};
 use rustix::process::{Resource, getrlimit};
 use serde::Serialize;
@@ -74,7 +74,7 @@ pub fn run(
     let spawns = (kvm.status == Status::Ok).then(host::vm_creation).flatten();
     let mut checks: Vec<_> =
         [host::describe(), kvm].into_iter().chain(spawns).chain(links).collect();
-    checks.extend([jail(), second_wall(), network::namespaces()]);
+    checks.extend([jail(), second_wall(config), network::namespaces()]);
     checks.extend(network::egress());
     checks.extend(images());
     checks.push(folder("home", &config.home, "OFFSHOOT_HOME"));
@@ -135,20 +135,20 @@ fn jail() -> Check {
     }
 }
 
-fn second_wall() -> Check {
-    let Walls { namespaces, landlock, landlock_signals } = offshoot_vmm::jail::walls();
-    let lacks = [
-        (!namespaces).then_some(("namespaces", "allow user namespaces")),
-        (!landlock).then_some(("Landlock", "use a kernel with Landlock in its `lsm=` list")),
-        (landlock && !landlock_signals)
-            .then_some(("Landlock's rule on signals", "use Linux 6.12 or later")),
-    ];
-    let (lacks, fixes): (Vec<_>, Vec<_>) = lacks.into_iter().flatten().unzip();
-    if lacks.is_empty() {
-        return Check::ok("second wall", "VMMs also get empty namespaces and Landlock");
+fn second_wall(config: &Config) -> Check {
+    let missing = missing_walls(&config.home);
+    if missing.is_empty() {
+        let detail =
+            "VMMs also get empty namespaces, Landlock and a cgroup, and layers are guarded";
+        return Check::ok("second wall", detail);
     }
-    let detail = format!("besides seccomp, VMMs lack {}", lacks.join(" and "));
-    Check::lacking("second wall", Status::Warn, detail, fixes.join(", and "))
+    let (names, fixes) = MissingWall::describe(&missing);
+    Check::lacking(
+        "second wall",
+        Status::Warn,
+        format!("besides seccomp, VMMs lack {names}"),
+        fixes,
+    )
 }
 
 #[tokio::main(flavor = "current_thread")]

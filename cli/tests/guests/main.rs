@@ -49,5 +49,6 @@ mod support;
 mod suspending;
 mod tenants;
 mod upgrade;
+mod walls;
 mod workspaces;
 mod world;

@@ -22,6 +22,10 @@ use crate::{jail, monitor, vcpu};
 
 /// With this argument, VMMs are left running at the end.
 pub const LASTING: &str = "--lasting";
+/// With this one, no VMM starts without namespaces and Landlock.
+pub const STRICT: &str = "--strict";
+/// The start of the argument that bounds the threads and processes of all its VMMs.
+pub const MAX_TASKS: &str = "--max-tasks=";
 /// When the host runs out of memory, Linux should end a VMM, and not the daemon.
 const OOM_SCORE: &str = "500";
 
@@ -70,20 +74,27 @@ struct Jailed {
     host: &'static Host,
     /// Each VMM takes its own copy of this.
     domain: Option<Domain>,
+    is_strict: bool,
     ender: Option<(JoinHandle<()>, RawFd)>,
 }
 
 impl Jailed {
     fn enter(host: Host, has_namespaces: bool, requests: &UnixStream) -> Result<Self> {
-        if has_namespaces {
-            // They can have run out since they were tried. Seccomp alone is still a whole jail.
-            let _ = namespaces::enter();
+        let has = |flag| std::env::args().any(|arg| arg == flag);
+        // They can have run out since they were tried. Seccomp alone is still a whole jail.
+        let in_namespaces = has_namespaces && namespaces::enter().is_ok();
+        let max_tasks = std::env::args().find_map(|arg| arg.strip_prefix(MAX_TASKS)?.parse().ok());
+        if let Some(most) = max_tasks.filter(|_| in_namespaces) {
+            namespaces::limit_tasks(most).doing("bound the VMMs' forks")?;
         }
-        let lasting = std::env::args().any(|arg| arg == LASTING);
-        let ender = (!lasting).then(|| end_all_with(requests)).transpose();
-        let (ender, domain) = (ender.doing("watch the owner")?, Domain::new().ok());
+        let (domain, is_strict) = (Domain::new().ok(), has(STRICT));
+        if is_strict && !(in_namespaces && domain.is_some()) {
+            return Err("the host now refuses namespaces or Landlock").doing("raise all walls");
+        }
+        let ender = (!has(LASTING)).then(|| end_all_with(requests)).transpose();
+        let ender = ender.doing("watch the owner")?;
         jail::enter()?;
-        Ok(Self { host: Box::leak(Box::new(host)), domain, ender })
+        Ok(Self { host: Box::leak(Box::new(host)), domain, is_strict, ender })
     }
 
     fn become_vmm(&mut self, requests: &UnixStream, control: UnixStream) -> ! {
@@ -92,7 +103,11 @@ impl Jailed {
             unsafe { libc::close(fd) };
         }
         // As with namespaces, a host that refuses this still has seccomp. `doctor` shows it.
-        let _ = self.domain.take().map(Domain::enter);
+        let entered = self.domain.take().map(Domain::enter);
+        if self.is_strict && !matches!(entered, Some(Ok(_))) {
+            // SAFETY: ends the process, whose owner then says so.
+            unsafe { libc::_exit(1) }
+        }
         let _ = rustix::thread::set_name(c"offshoot-vmm");
         monitor::run(self.host, control)
     }

@@ -23,7 +23,7 @@ use tokio::sync::mpsc;
 
 pub use self::launch::{Built, Forked, Launch, Loaded, Origin};
 use self::process::Process;
-pub use self::spawner::Spawner;
+pub use self::spawner::{Spawner, SpawnerOptions};
 pub use self::twin::Twin;
 use crate::console;
 use crate::error::{Context, Result, VmmError};

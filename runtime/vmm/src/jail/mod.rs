@@ -4,9 +4,11 @@
 //! socket or names another process. So all that they can reach is the descriptors that they are sent.
 //! This needs no privilege and no namespace, and so is the same on every host.
 //!
-//! Behind that stands a second wall where the host allows it: empty namespaces, and Landlock.
+//! Behind that stands a second wall where the host allows it: empty namespaces, Landlock, and a bound on
+//! their number.
 
 mod calls;
+pub(crate) mod cgroup;
 mod domain;
 mod ioctls;
 pub(crate) mod namespaces;
@@ -14,17 +16,18 @@ pub(crate) mod namespaces;
 mod tests;
 #[cfg(test)]
 mod wall_tests;
+mod walls;
 
 use std::io;
 use std::sync::LazyLock;
 
-use landlock::RulesetStatus;
 use rustix::thread::{
     CapabilitySet, CapabilitySets, remove_capability_from_bounding_set, set_capabilities,
 };
 use seccompiler::BpfProgram;
 
 pub(crate) use self::domain::Domain;
+pub use self::walls::{MissingWall, missing_walls};
 use crate::error::{Context, Result};
 
 static TWIN: LazyLock<BpfProgram> = LazyLock::new(calls::of_twin);
@@ -50,27 +53,6 @@ fn drop_capabilities() -> io::Result<()> {
 
 pub(crate) fn enter_as_twin() -> Result<()> {
     seccompiler::apply_filter(&TWIN).doing("jail the twin with seccomp")
-}
-
-/// What this host allows besides seccomp.
-#[derive(Debug, Clone, Copy)]
-pub struct Walls {
-    pub namespaces: bool,
-    /// Landlock forbids opening files.
-    pub landlock: bool,
-    /// It also forbids signals and TCP.
-    pub landlock_signals: bool,
-}
-
-/// Tries each wall, in a process or a thread that then ends.
-pub fn walls() -> Walls {
-    let status = std::thread::spawn(|| Domain::new()?.enter()).join();
-    let status = status.ok().and_then(Result::ok).unwrap_or(RulesetStatus::NotEnforced);
-    Walls {
-        namespaces: namespaces::can_enter(),
-        landlock: status != RulesetStatus::NotEnforced,
-        landlock_signals: status == RulesetStatus::FullyEnforced,
-    }
 }
 
 /// Whether this host can jail a VMM. It is tried on a thread that then ends.

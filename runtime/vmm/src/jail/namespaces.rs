@@ -2,7 +2,9 @@
 
 use rustix::io::{Result, retry_on_intr};
 use rustix::mount::{MountFlags, UnmountFlags, mount, unmount};
-use rustix::process::{Pid, WaitOptions, chdir, chroot, pivot_root, waitpid};
+use rustix::process::{
+    Pid, Resource, Rlimit, WaitOptions, chdir, chroot, getrlimit, pivot_root, setrlimit, waitpid,
+};
 use rustix::thread::{UnshareFlags, unshare_unsafe};
 
 /// The process must have only one thread. This makes only system calls, so a forked child may call it.
@@ -22,6 +24,13 @@ pub fn enter() -> Result<()> {
         // A host that runs from its initramfs cannot let go of that.
         Err(_) => chroot(c"."),
     }
+}
+
+/// Bounds the threads and processes in the namespaces, which must have been entered. Linux counts them
+/// apart from the user's others, and holds every user but root to the bound.
+pub fn limit_tasks(most: u64) -> Result<()> {
+    let most = Some(getrlimit(Resource::Nproc).current.map_or(most, |now| now.min(most)));
+    setrlimit(Resource::Nproc, Rlimit { current: most, maximum: most })
 }
 
 /// Tries it in a child, since a process cannot go back from half of the way.

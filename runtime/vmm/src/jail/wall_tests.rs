@@ -63,10 +63,31 @@ fn reached(in_namespaces: bool, in_domain: bool) -> Vec<&'static str> {
 
 #[test]
 fn without_seccomp_a_vmm_still_reaches_no_file_sibling_or_server() {
-    let walls = walls();
-    assert!(walls.namespaces && walls.landlock_signals, "this needs Linux 6.12: {walls:?}");
+    let missing = missing_walls(&std::env::temp_dir());
+    assert!(missing.iter().all(|wall| wall.name == "a cgroup"), "this host lacks {missing:?}");
     assert_eq!(reached(false, false), AIMS);
     assert_eq!(reached(true, false), ["a sibling"]);
     assert_eq!(reached(false, true), ["a socket in the home"]);
     assert_eq!(reached(true, true), [""; 0]);
+}
+
+#[test]
+fn a_vmm_cannot_fork_past_the_bound() {
+    const BOUND: u64 = 20;
+    let forked = wait(fork(|| {
+        // Linux does not count for root.
+        let _ = rustix::thread::set_thread_uid(rustix::process::Uid::from_raw(1234));
+        namespaces::enter().and_then(|()| namespaces::limit_tasks(BOUND)).unwrap();
+        enter().unwrap();
+        // A child counts until it is waited for.
+        // SAFETY: each child ends at once.
+        let forks = |_: &u64| unsafe {
+            match libc::fork() {
+                0 => libc::_exit(0),
+                pid => pid > 0,
+            }
+        };
+        (0..2 * BOUND).take_while(forks).count() as i32
+    }));
+    assert_eq!(forked as u64, BOUND - 1);
 }
