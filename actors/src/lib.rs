@@ -28,6 +28,7 @@
 
 // `docs/architecture.md` gives the order of these. Each imports only those before it.
 mod capture;
+mod compare;
 mod guest;
 mod handles;
 mod lifecycle;
@@ -38,19 +39,19 @@ mod snapshot;
 mod support;
 
 pub use handles::{
-    BootOptions, BuildOptions, Change, ChangeKind, Changes, Dependents, Download, EvalEvent,
-    Evaluating, ExecEvent, Executing, Exit, FileInfo, FileKind, Files, Job, JobInfo, JobOutput,
-    JobStatus, Jobs, Pack, Process, ProcessControl, ProcessEvent, ProcessInput, Runtime, Sandbox,
-    SecretInfo, SessionInfo, Snapshot, SnapshotDetails, Tenant, Tunnel, UnpackOptions, Upload,
-    Usage, Workspace, check_jail, check_kvm,
+    BestOfOptions, BootOptions, BuildOptions, Change, ChangeKind, Changes, Dependents, DiffOptions,
+    Download, EvalEvent, Evaluating, ExecEvent, Executing, Exit, FileInfo, FileKind, Files, Job,
+    JobInfo, JobOutput, JobStatus, Jobs, MergeOptions, Pack, Process, ProcessControl, ProcessEvent,
+    ProcessInput, Relative, Runtime, Sandbox, SecretInfo, SessionInfo, Snapshot, SnapshotDetails,
+    Tenant, Tunnel, UnpackOptions, Upload, Usage, Winner, Workspace, check_jail, check_kvm,
 };
 #[doc(hidden)]
 pub use model::PausePolicy;
 pub use model::{
-    BranchOptions, Code, Command, Config, ConnectionInfo, ConnectionStatus, Cpu, Egress, EndReason,
-    Error, Evaluation, Event, EventRecord, Events, InvalidTag, KeyInfo, Mount, NetworkUpdate,
-    Output, Pong, Recipe, RecipeOverrides, Restart, SandboxFilter, SandboxId, SandboxInfo,
-    SandboxStatus, SandboxUpdate, SnapshotInfo, SnapshotStatus, SpawnOptions, Tag, TenantInfo,
-    TenantLimits, WorkspaceInfo, WorkspaceStatus,
+    BranchOptions, Code, Command, Config, ConnectionInfo, ConnectionStatus, Cpu, Difference,
+    DifferenceKind, Egress, EndReason, Error, Evaluation, Event, EventRecord, Events, InvalidTag,
+    KeyInfo, Mount, NetworkUpdate, Output, Pong, Recipe, RecipeOverrides, Restart, SandboxFilter,
+    SandboxId, SandboxInfo, SandboxStatus, SandboxUpdate, SnapshotInfo, SnapshotStatus,
+    SpawnOptions, Tag, TenantInfo, TenantLimits, WorkspaceInfo, WorkspaceStatus,
 };
 pub use ractor;

@@ -3,8 +3,18 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-const ORDER: [&str; 9] =
-    ["model", "support", "records", "guest", "capture", "snapshot", "lifecycle", "root", "handles"];
+const ORDER: [&str; 10] = [
+    "model",
+    "support",
+    "records",
+    "guest",
+    "capture",
+    "compare",
+    "snapshot",
+    "lifecycle",
+    "root",
+    "handles",
+];
 
 fn sources(path: PathBuf) -> Vec<PathBuf> {
     match fs::read_dir(&path) {

@@ -8,7 +8,7 @@ use std::io::{self, IoSlice, Read, Write};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 /// The newest version of [`crate::protocol`]. This build's agent stamps it on all that it sends.
-pub const VERSION: u16 = 3;
+pub const VERSION: u16 = 4;
 /// The oldest version, which every agent reads.
 pub const FIRST_VERSION: u16 = 1;
 /// The size of a frame's header.
@@ -127,7 +127,7 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::protocol::{BorrowedInput, Eval, Exit, Input, Reply, Request, files, jobs};
+    use crate::protocol::{BorrowedInput, Eval, Exit, Input, Reply, Request, compare, files, jobs};
 
     #[test]
     fn data_that_is_sent_and_read_without_a_copy_has_the_same_frame() {
@@ -197,6 +197,25 @@ mod tests {
         );
         assert_eq!(read.needs().unwrap().since, 3);
         assert_eq!(Request::Jobs(jobs::Request::List).needs(), None);
+    }
+
+    #[test]
+    fn version_4_frames_keep_their_bytes() {
+        let facts = compare::Facts {
+            mode: 1,
+            owner: (2, 3),
+            size: 4,
+            digest: Some(5),
+            ..Default::default()
+        };
+        let edits = vec![compare::Edit { path: b"/".to_vec().into(), old: None, new: Some(facts) }];
+        let apply = Request::Compare(compare::Request::Apply { edits, contents: vec![(6, 7)] });
+        let stale = Reply::Compared(compare::Reply::Stale(Vec::new()));
+
+        let body = [16, 6, 1, 1, b'/', 0, 1, 1, 2, 3, 4, 0, 1, 5, 1, 6, 7];
+        assert_eq!(encode_as(4, &apply).unwrap()[HEADER_LEN..], body);
+        assert_eq!(encode_as(4, &stale).unwrap()[HEADER_LEN..], [15, 5, 0]);
+        assert_eq!(apply.needs().unwrap().since, 4);
     }
 
     #[test]

@@ -271,6 +271,7 @@ impl GuestLayers {
             branched_from: (!is_image).then(|| profile.id.to_string()),
             pause_us: Some(pause.as_micros() as u64),
             settings: profile.access.to_settings(),
+            lineage: profile.lineage.captured().0,
             ..Record::default()
         };
         let (memory, disk) = (self.memory.clone(), self.disk.clone());

@@ -7,4 +7,4 @@ mod write;
 
 pub use self::layers::{CaptureEvent, CaptureRequest, GuestLayers, PreparedPause};
 pub use self::merge::merge_now;
-pub use self::write::{Capture, LiveCapture};
+pub use self::write::{Capture, CaptureReport, LiveCapture};

@@ -94,6 +94,7 @@ pub async fn boot(
         mounts: Mounts::default(),
         point: StartPoint { contents, vcpus, agent_protocol },
         private_disk,
+        ancestors: Vec::new(),
         parent: None,
         memory_share: None,
     })

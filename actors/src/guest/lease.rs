@@ -10,8 +10,9 @@ use offshoot_vmm::client::{Built, Loaded, Origin};
 use offshoot_vmm::protocol::Shape;
 use offshoot_vmm::working_set::Pages;
 
-use super::InheritedFiles;
-use crate::model::{Error, Result, lift};
+use super::{Ancestor, Ancestors, InheritedFiles};
+use crate::model::{Error, Lineage, Result, lift};
+use crate::records::RestartPointRecord;
 use crate::support::blocking;
 
 /// How many mappings a child's RAM should be made of. Each slows every spawn and every pause.
@@ -36,6 +37,8 @@ pub struct Leased {
     pub memory: View,
     pub disk: View,
     pub open_files: InheritedFiles,
+    /// What a sandbox that starts here keeps. The last is this very state.
+    pub ancestors: Ancestors,
     /// How often its snapshot has given it out, which is once for a whole batch.
     requests: AtomicUsize,
 }
@@ -84,25 +87,51 @@ impl StartPoint {
         blocking(move || {
             check_agent(&published.record).map_err(Error::Storage)?;
             let point = Self::new(&published.record, published.contents().map_err(lift)?);
-            point.open(InheritedFiles::default())
+            let ancestors = Ancestor::after(&[], point.clone(), Ancestor::lineage_of(&published));
+            point.open(InheritedFiles::default(), ancestors)
         })
         .await
     }
 
+    /// For a guest that does not begin a sandbox.
     pub async fn lease(self) -> Result<Lease> {
-        self.lease_with(InheritedFiles::default()).await
+        blocking(move || self.open(InheritedFiles::default(), Vec::new())).await
     }
 
-    pub async fn lease_with(self, open_files: InheritedFiles) -> Result<Lease> {
-        blocking(move || self.open(open_files)).await
+    /// For the forks of a source that has these ancestors.
+    pub async fn lease_fork(
+        self,
+        open_files: InheritedFiles,
+        older: &Ancestors,
+        lineage: Lineage,
+    ) -> Result<Lease> {
+        let ancestors = Ancestor::after(older, self.clone(), lineage);
+        blocking(move || self.open(open_files, ancestors)).await
     }
 
-    fn open(self, open_files: InheritedFiles) -> Result<Lease> {
+    pub fn describe(&self) -> RestartPointRecord {
+        RestartPointRecord {
+            vcpus: self.vcpus,
+            agent_protocol: self.agent_protocol,
+            memory: self.contents.memory.describe(),
+            disk: self.contents.disk.describe(),
+            machine: Arc::clone(&self.contents.machine),
+        }
+    }
+
+    fn open(self, open_files: InheritedFiles, ancestors: Ancestors) -> Result<Lease> {
         let memory = self.contents.memory.view().map_err(lift)?;
         let memory = memory.coarsened(WANTED_MAPPINGS, MAX_MAPPINGS);
         let memory =
             memory.map_err(|error| Error::Storage(format!("cannot merge its pages: {error}")))?;
         let disk = self.contents.disk.view().map_err(lift)?;
-        Ok(Arc::new(Leased { point: self, memory, disk, open_files, requests: 0.into() }))
+        Ok(Arc::new(Leased {
+            point: self,
+            memory,
+            disk,
+            open_files,
+            ancestors,
+            requests: 0.into(),
+        }))
     }
 }

@@ -3,6 +3,7 @@
 mod access;
 mod activity;
 mod admission;
+mod ancestor;
 mod boot;
 mod channel;
 mod lease;
@@ -19,6 +20,7 @@ mod tenancy;
 pub use self::access::OpenedAccess;
 pub use self::activity::{Activity, CallKind, OpenCall};
 pub use self::admission::{Admission, Permit};
+pub use self::ancestor::{Ancestor, Ancestors};
 pub use self::boot::{BootFiles, Root};
 pub use self::channel::{
     Answer, CallError, Channel, OUTPUT_LIMIT, OutputCount, Receiver, Sender, within,
@@ -31,6 +33,6 @@ pub use self::quota::Share;
 pub use self::rehearsal::rehearse;
 pub use self::services::{Services, SharedSnapshots};
 pub use self::start::{
-    Origin, Plan, RESTORE_LIMIT, ReadyGuest, console_end, refresh_in_place, start,
+    Origin, Plan, RESTORE_LIMIT, ReadyGuest, console_end, draft, in_time, refresh_in_place, start,
 };
 pub use self::tenancy::Tenancy;

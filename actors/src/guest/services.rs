@@ -35,6 +35,8 @@ pub struct Services {
     pub admission: Arc<Admission>,
     /// A permit for each BRANCH that may yet be in flight.
     pub branches: Arc<Semaphore>,
+    /// A permit for each diff or merge that may run now. Each has two guests of its own.
+    pub comparisons: Arc<Semaphore>,
     /// Whether new sandboxes outlast the process.
     pub lasting: bool,
     pub default_ttl: Option<Duration>,

@@ -16,8 +16,8 @@ use rustix::rand::{GetRandomFlags, getrandom};
 use tokio::sync::Semaphore;
 
 use super::{
-    BootFiles, Channel, Lease, Mounts, OpenedAccess, Services, Share, StartPoint, Tenancy, boot,
-    secrets,
+    Ancestors, BootFiles, Channel, Lease, Mounts, OpenedAccess, Services, Share, StartPoint,
+    Tenancy, boot, secrets,
 };
 use crate::model::{Access, Egress, Error, Mount, Result, SandboxId, SpawnOptions, Tag, lift};
 use crate::records::SocketFile;
@@ -127,6 +127,8 @@ pub struct ReadyGuest {
     /// The layers that it stands on. Only a guest that was restored just now has the machine too.
     pub point: StartPoint,
     pub private_disk: Draft,
+    /// Those of a sandbox that starts here.
+    pub ancestors: Ancestors,
     /// The snapshot that its first BRANCH descends from. An image has none.
     pub parent: Option<Tag>,
     /// Its RAM in its tenant's quota. A guest that is adopted has not been counted yet.
@@ -247,13 +249,14 @@ async fn restore(
         mounts,
         point,
         private_disk,
+        ancestors: lease.ancestors.clone(),
         parent,
         memory_share: None,
     })
 }
 
 /// Bounds a step of a VMM's start.
-pub(super) async fn in_time<T>(step: impl Future<Output = Result<T, VmmError>>) -> Result<T> {
+pub async fn in_time<T>(step: impl Future<Output = Result<T, VmmError>>) -> Result<T> {
     let done = tokio::time::timeout(RESTORE_LIMIT, step).await;
     done.map_err(|_| Error::Guest("a VMM did not start in time".into()))?.map_err(lift)
 }

@@ -8,10 +8,10 @@ use offshoot_store::{Contents, Record};
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 use super::{Sandbox, Snapshot};
-use crate::capture::{Capture, CaptureRequest};
-use crate::guest::{Lease, OpenedAccess, Origin, Plan, Services, StartPoint};
+use crate::capture::{Capture, CaptureReport, CaptureRequest};
+use crate::guest::{Ancestors, Lease, OpenedAccess, Origin, Plan, Services, StartPoint};
 use crate::lifecycle::{Kind, SandboxMsg, Waiter};
-use crate::model::{BranchOptions, Error, Result, SpawnOptions, Tag, unix_seconds};
+use crate::model::{BranchOptions, Error, Lineage, Result, SpawnOptions, Tag, unix_seconds};
 use crate::root::BatchRequest;
 
 impl Sandbox {
@@ -66,18 +66,34 @@ impl Sandbox {
             options = options.inheriting_from(&source.options);
         }
         options.check(count)?;
-        let opened = self.actor.mailbox.ask(SandboxMsg::Access).await;
-        let opened = opened.ok_or_else(|| self.actor.not_found())?;
+        let (opened, ancestors) = self.inheritance().await?;
         let access = source.access.overridden_by(&options);
         let access = OpenedAccess::open(access, &services.allowed(), opened).await?;
 
         let (turn, capture) = (take_turn(&services)?, self.request_capture(None));
-        let lease = services.write_to_the_end(lease_of(Arc::clone(&services), capture, turn));
+        let lease = lease_of(Arc::clone(&services), capture, ancestors);
+        let lease = services.write_to_the_end(async move {
+            let (_turn, (lease, report)) = (turn, lease.await?);
+            report.count().await;
+            Ok(lease)
+        });
         let deadline = source.deadline.filter(|_| options.inherit);
         let plan = Plan::new(Origin::new(source.snapshot_tag.clone(), lease), options, access);
         let parent_id = Some(self.id().clone());
         let request = BatchRequest { parent_id, deadline, ..BatchRequest::new(plan, count) };
         Ok(Self::all(&self.root, self.root.start_sandboxes(request).await?.claim().await?))
+    }
+
+    /// What a fork takes over from it.
+    pub(super) async fn inheritance(&self) -> Result<(Option<OpenedAccess>, Ancestors)> {
+        self.actor.mailbox.ask(SandboxMsg::Inheritance).await.ok_or_else(|| self.actor.not_found())
+    }
+
+    /// What a fork would start from. It counts as none.
+    pub(super) async fn lease_now(&self) -> Result<Lease> {
+        let (services, (_, ancestors)) = (self.root.services()?, self.inheritance().await?);
+        let lease = lease_of(Arc::clone(&services), self.request_capture(None), ancestors);
+        services.write_to_the_end(async move { Ok(lease.await?.0) }).await
     }
 
     /// Its memory and files as they are now, with no tag.
@@ -109,11 +125,10 @@ fn take_turn(services: &Services) -> Result<OwnedSemaphorePermit> {
 async fn lease_of(
     services: Arc<Services>,
     capture: impl Future<Output = Result<Capture>>,
-    _turn: OwnedSemaphorePermit,
-) -> Result<Lease> {
+    ancestors: Ancestors,
+) -> Result<(Lease, CaptureReport)> {
     let written = capture.await?.write(&services).await?;
     let point = StartPoint::new(&written.record, written.contents);
-    let lease = point.lease_with(written.open_files).await?;
-    written.report.count().await;
-    Ok(lease)
+    let lineage = Lineage(written.record.lineage);
+    Ok((point.lease_fork(written.open_files, &ancestors, lineage).await?, written.report))
 }

@@ -1,8 +1,10 @@
 //! The public handles. Each call is a message to an actor, or a conversation with a guest's agent.
 
+mod best_of;
 mod branch;
 mod build;
 mod calls;
+mod compare;
 mod family;
 mod network;
 mod pack;
@@ -14,12 +16,14 @@ mod tenants;
 mod usage;
 mod workspace;
 
+pub use self::best_of::{BestOfOptions, Winner};
 pub use self::build::{BootOptions, BuildOptions};
 pub use self::calls::{
     Change, ChangeKind, Changes, Download, EvalEvent, Evaluating, ExecEvent, Executing, Exit,
     FileInfo, FileKind, Files, Job, JobInfo, JobOutput, JobStatus, Jobs, Process, ProcessControl,
     ProcessEvent, ProcessInput, SessionInfo, Tunnel, Upload,
 };
+pub use self::compare::{DiffOptions, MergeOptions, Relative};
 pub use self::family::{Dependents, SnapshotDetails};
 pub use self::pack::{Pack, UnpackOptions};
 pub use self::runtime::{Runtime, check_jail, check_kvm};

@@ -79,13 +79,14 @@ impl Snapshot {
             let memory = memory.compacted(&services.store).map_err(lift)?;
             Ok(Contents { memory, disk: disk.compacted(&services.store).map_err(lift)?, machine })
         });
-        let Record { vcpus, agent_protocol, settings, .. } = record;
+        let Record { vcpus, agent_protocol, settings, lineage, .. } = record;
         let record = Record {
             created_at_unix: unix_seconds(SystemTime::now()),
             branched_from: Some(format!("compact:{from}")),
             vcpus,
             agent_protocol,
             settings,
+            lineage,
             ..Record::default()
         };
         Ok(Self::new(&self.root, destination.store(record, compacted.await?).await?))

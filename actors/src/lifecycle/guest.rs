@@ -93,6 +93,7 @@ impl Guest {
             private_disk,
             parent,
             memory_share,
+            ancestors: _,
         } = ready;
         let mib = (point.contents.memory.pages() * offshoot_store::PAGE) >> 20;
         let adopted = || Some(services.tenancy.as_ref()?.memory_mib.take_anyway(mib));

@@ -8,7 +8,7 @@ use offshoot_vmm::client::Console;
 
 use super::{Connection, GuestMsg, Kind};
 use crate::capture::CaptureRequest;
-use crate::guest::{CallKind, OpenedAccess, Origin, Plan, ReadyGuest};
+use crate::guest::{Ancestors, CallKind, OpenedAccess, Origin, Plan, ReadyGuest};
 use crate::model::{
     EndReason, Error, NetworkUpdate, Result, SandboxId, SandboxUpdate, StateOwner, Tag,
 };
@@ -33,8 +33,8 @@ pub enum SandboxMsg {
     Delete(Reply<Result<()>>),
     /// Give up what a failure holds, to make room for newer ones.
     Evict,
-    /// Gives the opened network policy and mounts, which a fork shares.
-    Access(Reply<Option<OpenedAccess>>),
+    /// Gives the opened network policy and mounts, which a fork shares, and its ancestors.
+    Inheritance(Reply<(Option<OpenedAccess>, Ancestors)>),
     Console(Reply<Option<Console>>),
     /// For a test of supervision.
     CrashLink,

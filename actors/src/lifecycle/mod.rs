@@ -18,7 +18,7 @@ pub use self::machine::{Kind, Status};
 pub use self::messages::{Notice, SandboxMsg, Waiter};
 pub use self::recovery::recover;
 pub use self::view::{LastUse, SandboxView};
-use crate::guest::{OpenedAccess, Origin, Permit, ReadyGuest, Services, StartPoint};
+use crate::guest::{Ancestors, OpenedAccess, Origin, Permit, ReadyGuest, Services, StartPoint};
 use crate::model::{Error, Result, SandboxId};
 use crate::records::Profile;
 use crate::support::{Mailbox, Reply, Sender};
@@ -34,6 +34,8 @@ pub struct InitialState {
     guest: Option<Box<ReadyGuest>>,
     restart_point: Option<StartPoint>,
     saved: Option<Saved>,
+    /// They are pinned.
+    ancestors: Ancestors,
 }
 
 impl InitialState {
@@ -48,6 +50,7 @@ impl InitialState {
             guest: None,
             restart_point: None,
             saved: None,
+            ancestors: Vec::new(),
         }
     }
 }

@@ -16,10 +16,13 @@ use offshoot_vmm::client::{Events, Vmm};
 use offshoot_vmm::protocol::Freeze;
 
 use super::{InitialState, Status};
-use crate::guest::{Channel, Mounts, OpenedAccess, ReadyGuest, StartPoint, refresh_in_place};
+use crate::guest::{
+    Ancestor, Channel, Mounts, OpenedAccess, ReadyGuest, StartPoint, refresh_in_place,
+};
 use crate::model::{Access, Error, Result, SandboxId, lift};
 use crate::records::{
-    GuestRecord, RecordedState, Records, RestartPointRecord, SandboxRecord, SocketFile,
+    AncestorRecord, GuestRecord, RecordedState, Records, RestartPointRecord, SandboxRecord,
+    SocketFile,
 };
 
 /// A guest that is stuck must not hold up the others for long.
@@ -58,6 +61,8 @@ pub async fn recover(
     let reclaim = |record: &mut SandboxRecord| Some(store.reclaim_saved(record.saved.take()?));
     let saved_states: Vec<_> = found.iter_mut().map(reclaim).collect();
 
+    let kept = reclaim_ancestors(records, &found, store)?;
+
     let mut sandboxes = Vec::with_capacity(found.len());
     for (mut record, saved) in found.into_iter().zip(saved_states) {
         let guest = match record.guest.take().zip(contacts.remove(&record.profile.id)) {
@@ -72,7 +77,9 @@ pub async fn recover(
         let point = point.map(|point| unless_lost(reclaim_restart_point(store, point)));
         let restart_point = point.transpose()?.and_then(Result::ok);
         saved.iter().for_each(offshoot_store::Saved::pin);
+        let ancestors = record.ancestors.iter().filter_map(|name| kept.get(name).cloned());
         sandboxes.push(InitialState {
+            ancestors: ancestors.inspect(|ancestor| ancestor.pin()).collect(),
             status: status_of(&record, guest.as_ref().err(), restart_point.is_some()),
             profile: record.profile,
             revision: Some(record.revision),
@@ -166,9 +173,28 @@ fn adopt(
         mounts: Mounts::default(),
         point: StartPoint { contents, vcpus: guest.vcpus, agent_protocol: guest.agent_protocol },
         private_disk,
+        ancestors: Vec::new(),
         parent: guest.parent,
         memory_share: None,
     })))
+}
+
+fn reclaim_ancestors(
+    records: &Records,
+    found: &[SandboxRecord],
+    store: &mut Unswept,
+) -> Result<HashMap<String, Arc<Ancestor>>> {
+    let named = found.iter().flat_map(|record| &record.ancestors).map(String::as_str);
+    let mut described = Vec::from_iter(records.load_ancestors(&named.collect())?);
+    // As with saved states, the newer account of a layer must come first.
+    described.sort_by_key(|(_, record)| !record.is_durable());
+    let mut kept = HashMap::new();
+    for (name, AncestorRecord { lineage, point, .. }) in described {
+        if let Ok(point) = unless_lost(reclaim_restart_point(store, point))? {
+            kept.insert(name.clone(), Arc::new(Ancestor::found(name, point, lineage)));
+        }
+    }
+    Ok(kept)
 }
 
 fn reclaim_restart_point(

@@ -94,6 +94,13 @@ pub enum Error {
     /// The sandbox was rolled back while the call ran.
     #[error("sandbox {0} was rolled back during the call")]
     Interrupted(SandboxId),
+    /// Both sides of a merge have changed these paths, in ways that do not combine. Nothing was changed.
+    #[error("nothing was merged, because of conflicts in {}", first_of(conflicts))]
+    #[non_exhaustive]
+    MergeConflict {
+        /// They are absolute, and in order.
+        conflicts: Vec<String>,
+    },
     /// The tag is taken.
     #[error("snapshot {0} already exists; delete it first, or use another tag")]
     TagExists(Tag),
@@ -174,6 +181,7 @@ impl Error {
             Self::NotFound(_) => "not_found",
             Self::PortClosed { .. } => "port_closed",
             Self::Interrupted(_) => "interrupted",
+            Self::MergeConflict { .. } => "merge_conflict",
             Self::TagExists(_) => "tag_taken",
             Self::StillWriting(_) => "snapshot_writing",
             Self::HasDependents { .. } => "has_dependents",
@@ -191,6 +199,16 @@ impl Error {
 
 fn list(tags: &[Tag]) -> String {
     tags.iter().map(Tag::as_str).collect::<Vec<_>>().join(", ")
+}
+
+/// A guest chooses its paths, so they are quoted.
+fn first_of(paths: &[String]) -> String {
+    const SHOWN: usize = 20;
+    let shown = Vec::from_iter(paths.iter().take(SHOWN).map(|path| format!("{path:?}"))).join(", ");
+    match paths.len().saturating_sub(SHOWN) {
+        0 => shown,
+        rest => format!("{shown} and {rest} more"),
+    }
 }
 
 impl From<InvalidTag> for Error {

@@ -5,6 +5,7 @@
 //! waits for the disk, and so that a crash can tear only a file that no saved state depends on. Of a
 //! sandbox's two files, the one with the higher revision counts.
 
+mod ancestors;
 mod import;
 mod record;
 mod sockets;
@@ -17,6 +18,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+pub use self::ancestors::AncestorRecord;
 pub use self::import::import;
 pub use self::record::{
     GuestRecord, Profile, RecordedState, RestartPointRecord, SandboxRecord, VERSION,
@@ -32,6 +34,7 @@ const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
 pub struct Records {
     synced: PathBuf,
     unsynced: PathBuf,
+    ancestors: PathBuf,
     /// Tells this boot of the host from others.
     pub boot_id: String,
     pub sockets: Arc<Sockets>,
@@ -56,12 +59,13 @@ pub struct Found {
 impl Records {
     pub fn open(home: &Path) -> Result<Self> {
         let (synced, unsynced) = (home.join("sandboxes"), home.join("running"));
-        for dir in [&synced, &unsynced] {
+        let ancestors = home.join("ancestors");
+        for dir in [&synced, &unsynced, &ancestors] {
             let made = DirBuilder::new().recursive(true).mode(0o700).create(dir);
             made.map_err(failed("create", dir))?;
         }
         let boot_id = fs::read_to_string(BOOT_ID).map_err(failed("read", BOOT_ID.as_ref()))?;
-        Ok(Self { sockets: Sockets::open(unsynced.clone())?, synced, unsynced, boot_id })
+        Ok(Self { sockets: Sockets::open(unsynced.clone())?, synced, unsynced, ancestors, boot_id })
     }
 
     /// A file that cannot be read is an error, since its sandbox may be alive.

@@ -8,7 +8,8 @@ use offshoot_store::{LayerId, SavedDescription, StackDescription};
 use serde::{Deserialize, Serialize};
 
 use crate::model::{
-    Access, Error, Result, SandboxId, SandboxUpdate, SpawnOptions, StateOwner, Tag, WorkspaceName,
+    Access, Error, Lineage, Result, SandboxId, SandboxUpdate, SpawnOptions, StateOwner, Tag,
+    WorkspaceName,
 };
 
 pub const VERSION: u32 = 2;
@@ -32,6 +33,9 @@ pub struct SandboxRecord {
     pub restart_point: Option<RestartPointRecord>,
     /// The state of its last suspend.
     pub saved: Option<SavedDescription>,
+    /// The names of the states that it has come from, with the oldest first.
+    #[serde(default)]
+    pub ancestors: Vec<String>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -68,6 +72,8 @@ pub struct Profile {
     pub is_state_tag_deleted: bool,
     /// Why its record or its state is lost. It then stays as it is until it is deleted.
     pub damage: Option<String>,
+    #[serde(default)]
+    pub lineage: Lineage,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -113,6 +119,7 @@ impl SandboxRecord {
             guest: None,
             restart_point: None,
             saved: None,
+            ancestors: Vec::new(),
         }
     }
 
@@ -164,6 +171,7 @@ impl Profile {
             workspace: None,
             is_state_tag_deleted: false,
             damage: None,
+            lineage: Lineage::default(),
         }
     }
 

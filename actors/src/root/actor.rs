@@ -20,6 +20,9 @@ use crate::model::{Error, EventLog, Result, Tag, WorkspaceName};
 use crate::snapshot::{Destination, InitialState, SnapshotRef};
 use crate::support::{Reply, Supervisor};
 
+/// Further diffs and merges wait for their turn.
+const MAX_COMPARISONS: usize = 4;
+
 /// How long a shutdown waits for snapshots and workspaces to be written.
 const SHUTDOWN_LIMIT: Duration = Duration::from_secs(600);
 
@@ -44,7 +47,7 @@ impl RootState {
         let options = SpawnerOptions {
             home: config.home.clone(),
             lasting: config.lasting,
-            max_vmms: config.max_sandboxes.saturating_add(config.pool_size),
+            max_vmms: config.max_sandboxes.saturating_add(config.pool_size + 2 * MAX_COMPARISONS),
             requires_walls: config.require_walls,
         };
         let spawner = Arc::new(Spawner::new(offshoot_payload::SPAWNER, options));
@@ -58,6 +61,7 @@ impl RootState {
             spawner,
             admission: admission.unwrap_or_else(|| Admission::new(config.max_sandboxes)),
             branches: Arc::new(Semaphore::new(config.max_branches.min(Semaphore::MAX_PERMITS))),
+            comparisons: Arc::new(Semaphore::new(MAX_COMPARISONS)),
             lasting: config.lasting,
             default_ttl: config.default_ttl,
             events: EventLog::new(),

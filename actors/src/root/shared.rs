@@ -93,6 +93,7 @@ fn for_tenant(record: &Record) -> Record {
         description: record.description.clone(),
         settings: Access { egress, bandwidth_mbps, ..Access::default() }.to_settings(),
         shared: true,
+        lineage: record.lineage.last().into_iter().copied().collect(),
         ..Record::default()
     }
 }

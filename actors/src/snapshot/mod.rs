@@ -106,7 +106,7 @@ impl SnapshotRef {
         Origin::new(self.tag(), async move { snapshot.lease().await })
     }
 
-    async fn lease(&self) -> Result<Lease> {
+    pub async fn lease(&self) -> Result<Lease> {
         self.mailbox.ask(SnapshotMsg::Lease).await.ok_or_else(|| self.ending())?
     }
 

@@ -3,6 +3,7 @@
 mod boot;
 mod caller;
 mod cgroup;
+mod compare;
 mod environment;
 mod exec;
 mod files;

@@ -9,13 +9,14 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use offshoot_agent::early::doing;
 use offshoot_agent::frame::{self, FrameError};
 use offshoot_agent::protocol::files::Action;
-use offshoot_agent::protocol::{AGENT_PORT, READY_PORT, Reply, Request};
+use offshoot_agent::protocol::{self, AGENT_PORT, READY_PORT, Reply, Request};
 use rustix::net::{SocketFlags, accept_with};
 
 use crate::caller::Caller;
 use crate::output::Allowance;
 use crate::{
-    environment, exec, files, folder, interpreter, jobs, refresh, stream, sys, tunnel, watch,
+    compare, environment, exec, files, folder, interpreter, jobs, refresh, stream, sys, tunnel,
+    watch,
 };
 
 /// Threads that wait in `accept`. They are part of the snapshot, so a new child starts none.
@@ -68,11 +69,12 @@ impl Server {
                 Err(FrameError::Io(_)) => return,
                 Err(error) => return caller.send(&Reply::Refused(error.to_string())),
             };
-            let is_upload = matches!(
-                &request,
-                Request::Files(request) | Request::FilesAs(_, request)
-                    if matches!(request.action, Action::Write(_) | Action::Unpack)
-            );
+            let is_upload =
+                matches!(
+                    &request,
+                    Request::Files(request) | Request::FilesAs(_, request)
+                        if matches!(request.action, Action::Write(_) | Action::Unpack)
+                ) || matches!(request, Request::Compare(protocol::compare::Request::Apply { .. }));
             if is_upload {
                 sys::widen_window(caller.connection());
             }
@@ -110,6 +112,7 @@ impl Server {
                     None => return,
                 },
                 Request::Watch(request) => watch::run(&request, &mut caller),
+                Request::Compare(request) => compare::run(request, &mut caller),
                 Request::Interrupt { force } => {
                     interpreter::interrupt(force);
                     Ok(Reply::Done)

@@ -21,6 +21,7 @@
 //! 4. Name the feature and its version in [`Request::needs`], and pin its bytes in the tests of
 //!    [`crate::frame`].
 
+pub mod compare;
 pub mod files;
 pub mod folder;
 pub mod jobs;
@@ -85,6 +86,7 @@ pub enum Request {
     Cancel,
     /// Like [`Request::Exec`], but half of the `output_limit` goes to the end of each stream.
     ExecKeepingTail(Exec),
+    Compare(compare::Request),
 }
 
 /// Something that the first agents could not do.
@@ -119,6 +121,7 @@ impl Request {
             Self::Jobs(request) => request.needs(),
             Self::Cancel => Some(Feature { since: 3, name: "cancelling a command" }),
             Self::ExecKeepingTail(_) => Some(Feature { since: 3, name: "keep_tail" }),
+            Self::Compare(_) => Some(Feature { since: 4, name: "diff and merge" }),
         }
     }
 }
@@ -160,6 +163,7 @@ pub enum Reply {
     Denied(String),
     Job(jobs::Status),
     JobList(Vec<jobs::Status>),
+    Compared(compare::Reply),
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -244,9 +244,14 @@ impl PrivateDisk {
         self.discard(offset, len)
     }
 
+    /// What its file holds, as [`Self::freeze`] would give it.
+    pub fn extents(&self) -> Vec<Extent> {
+        self.top.extents(&self.lower.map)
+    }
+
     /// Makes all that was written immutable, and sends later writes to the empty file `next`.
     pub fn freeze(&mut self, next: File) -> Frozen {
-        let extents = self.top.extents(&self.lower.map);
+        let extents = self.extents();
         if extents.is_empty() {
             return Frozen::Nothing;
         }

@@ -7,6 +7,7 @@
 
 mod bitmap;
 mod checksum;
+mod compare;
 mod disk;
 mod envelope;
 mod error;

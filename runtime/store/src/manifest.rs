@@ -35,6 +35,9 @@ pub struct Record {
     /// Whether the home's tenants may use it. That never leaves this host either.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub shared: bool,
+    /// The runs of guests that led to it, each with the moment at which it left that run.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub lineage: Vec<(u64, u64)>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -32,6 +32,13 @@ pub struct StackDescription {
     image_layers: usize,
 }
 
+impl StackDescription {
+    /// Whether it is good after the host has gone down too.
+    pub fn is_synced(&self) -> bool {
+        self.layers.iter().all(|(_, remembered)| matches!(remembered, Remembered::Indexed(_)))
+    }
+}
+
 impl Stack {
     /// See [`Unswept::reclaim_stack`].
     pub fn describe(&self) -> StackDescription {

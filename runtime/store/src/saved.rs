@@ -38,21 +38,39 @@ impl Saved {
 
     /// Keeps its files beyond this process. Call this before a record names it.
     pub fn pin(&self) {
-        for layer in self.0.layers() {
-            layer.files.saves.fetch_add(1, Ordering::SeqCst);
-        }
+        self.0.memory.pin();
+        self.0.disk.pin();
     }
 
     /// Undoes one [`Saved::pin`]. Call this once no record on the disk names it.
     pub fn unpin(&self) {
-        for layer in self.0.layers() {
+        self.0.memory.unpin();
+        self.0.disk.unpin();
+    }
+
+    pub fn close(&self) {
+        self.0.memory.close();
+        self.0.disk.close();
+    }
+}
+
+impl Stack {
+    /// Keeps its files beyond this process.
+    pub fn pin(&self) {
+        for layer in &self.layers {
+            layer.files.saves.fetch_add(1, Ordering::SeqCst);
+        }
+    }
+
+    pub fn unpin(&self) {
+        for layer in &self.layers {
             layer.files.saves.fetch_sub(1, Ordering::SeqCst);
         }
     }
 
     /// Gives back the descriptors and the memory of those of its layers that no tag has.
     pub fn close(&self) {
-        let own = self.0.layers().filter(|layer| layer.files.pins.load(Ordering::SeqCst) == 0);
+        let own = self.layers.iter().filter(|layer| layer.files.pins.load(Ordering::SeqCst) == 0);
         own.for_each(|layer| layer.close());
     }
 }

@@ -161,6 +161,10 @@ impl Monitor {
             }
             Request::Hold => self.machine.set_held(true).map_err(io::Error::other)?,
             Request::Release => self.machine.set_held(false).map_err(io::Error::other)?,
+            Request::ListDisk => {
+                let extents = devices.block.with(|block| block.disk().extents());
+                self.owner.tell(&Event::DiskListed(extents));
+            }
             Request::Quit => exit(),
             // The guest is none the worse if this fails.
             Request::Trim => {

@@ -122,6 +122,8 @@ pub(crate) enum Request {
     /// Read the pages that have not changed since the last capture through this view, which holds the
     /// RAM as of that capture, and drop their private copies. Only the files that are marked are used.
     Share { layers: SentView, usable: Vec<bool> },
+    /// Answered by [`Event::DiskListed`].
+    ListDisk,
 }
 
 /// The twin writes to `layer` what differs from `parent`, and reports on `report`.
@@ -163,6 +165,8 @@ pub enum Event {
     Captured(Result<Captured, String>),
     /// The guest has ended, for this reason. The process exits.
     Stopped(String),
+    /// The extents of the private disk, which the guest may go on writing.
+    DiskListed(Vec<Extent>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -249,7 +249,7 @@ impl Upload {
     }
 }
 
-pub(super) fn checked(path: &str) -> Result<String> {
+pub(in crate::handles) fn checked(path: &str) -> Result<String> {
     let why = match path.len() {
         0 => "it is empty",
         MAX_PATH.. => "it is too long",

@@ -18,6 +18,7 @@ use tokio::sync::oneshot;
 pub use self::changes::{Change, ChangeKind, Changes};
 pub use self::eval::{EvalEvent, Evaluating};
 pub use self::exec::{ExecEvent, Executing};
+pub(super) use self::files::checked as checked_path;
 pub use self::files::{Download, FileInfo, FileKind, Files, Upload};
 pub use self::job::{Job, JobOutput, JobStatus};
 pub use self::jobs::{JobInfo, Jobs};
@@ -62,8 +63,15 @@ impl Sandbox {
         let kind =
             if let Request::Control(..) = request { CallKind::Signal } else { CallKind::Call };
         let Connection { channel, open, guest } = self.connect_to_agent(kind).await?;
-        if let Some(feature) = request.needs().filter(|it| it.since > channel.agent_protocol()) {
+        if let Err(error) = self.ensure_agent_knows(request, channel.agent_protocol()) {
             guest.send(GuestMsg::ReturnChannel(channel));
+            return Err(error);
+        }
+        Ok((channel, Peer { sandbox: self.clone(), guest, open }))
+    }
+
+    pub(super) fn ensure_agent_knows(&self, request: &Request, agent_protocol: u16) -> Result<()> {
+        if let Some(feature) = request.needs().filter(|it| it.since > agent_protocol) {
             return Err(Error::AgentTooOld(format!(
                 "the agent in sandbox {} is too old for {}; rebuild the snapshot {} from its recipe \
                  or image with this release, and spawn from that",
@@ -72,7 +80,21 @@ impl Sandbox {
                 self.actor.profile().snapshot_tag
             )));
         }
-        Ok((channel, Peer { sandbox: self.clone(), guest, open }))
+        Ok(())
+    }
+
+    /// Gives `talk` a channel of its own, for several requests like this one.
+    pub(super) async fn converse<T, F: Future<Output = Result<T>>>(
+        &self,
+        request: &Request,
+        talk: impl FnOnce(Channel) -> F,
+    ) -> Result<T> {
+        let (channel, peer) = self.connect_for(request).await?;
+        talk(channel).await.map_err(|error| match error {
+            Error::Guest(_) if peer.open.is_cut() => Error::SandboxSuspended(self.id().clone()),
+            Error::Guest(_) => peer.open.ending().unwrap_or(error),
+            error => error,
+        })
     }
 
     /// Sends a request, and keeps the channel. A refusal is an error.

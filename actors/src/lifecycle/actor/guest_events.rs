@@ -49,7 +49,7 @@ impl SandboxActor {
             GuestMsg::RequestCapture(request) => guest.capture(request),
             GuestMsg::Trim => guest.vmm.trim(),
             GuestMsg::Vmm(Event::Stopped(reason)) => self.step(Input::GuestEnded(reason)).await,
-            GuestMsg::Vmm(Event::Dialed(_)) => {}
+            GuestMsg::Vmm(Event::Dialed(_) | Event::DiskListed(_)) => {}
             GuestMsg::Vmm(Event::WantsTap) => self.attach_link(),
             GuestMsg::Linked(link, tap) => {
                 self.view.send_modify(|view| {

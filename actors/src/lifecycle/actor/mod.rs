@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use offshoot_net::Traffic;
-use offshoot_store::Saved;
+use offshoot_store::{Saved, Stack};
 use offshoot_vmm::client::Console;
 use tokio::sync::watch;
 
@@ -23,7 +23,7 @@ use self::transitions::InProgress;
 use super::guest::Guest;
 use super::machine::{Cause, Change, Effect, Input, Machine, Request, Rules};
 use super::{GuestRef, InitialState, LastUse, Notice, SandboxMsg, SandboxView, Status, Waiter};
-use crate::guest::{LinkMsg, OpenedAccess, Permit, Services, StartPoint};
+use crate::guest::{Ancestors, LinkMsg, OpenedAccess, Permit, Services, StartPoint};
 use crate::model::{EndReason, Error, Event, Restart, Result, SandboxId};
 use crate::records::Profile;
 use crate::support::{Behavior, Mailbox, Next, Sender, discard};
@@ -46,6 +46,8 @@ pub struct SandboxActor {
     console: Option<Console>,
     /// The state of its last suspend. It is pinned.
     saved: Option<Saved>,
+    /// It has none while it has nothing to compare with them.
+    ancestors: Ancestors,
     /// Only a sandbox that is to be restarted has one.
     restart_point: Option<StartPoint>,
     /// The guest that failed while a capture of it was being written. A restart waits for that.
@@ -63,8 +65,17 @@ impl SandboxActor {
         view: watch::Sender<SandboxView>,
         initial: InitialState,
     ) -> Self {
-        let InitialState { profile, status, revision, access, permit, guest, restart_point, saved } =
-            initial;
+        let InitialState {
+            profile,
+            status,
+            revision,
+            access,
+            permit,
+            guest,
+            restart_point,
+            saved,
+            ancestors,
+        } = initial;
         let policy = profile.options.pause_policy.as_ref();
         let rules = Rules {
             is_workspace: profile.workspace.is_some(),
@@ -76,11 +87,12 @@ impl SandboxActor {
         let permit = permit.or_else(|| guest.as_ref().map(|_| services.admit_adopted()));
         if let Some((tenancy, saved)) = services.tenancy.as_ref().zip(saved.as_ref()) {
             tenancy.store_anyway(&[&saved.published().memory, &saved.published().disk]);
+            ancestors.iter().for_each(|ancestor| tenancy.store_anyway(&ancestor.stacks()));
         }
         let mut actor = Self {
             machine: Machine::new(profile.id.clone(), rules, status, saved.is_some()),
             guest: guest.map(|ready| Guest::new(services, *ready, address)),
-            record: RecordFile::new(revision),
+            record: RecordFile::new(revision, ancestors.clone()),
             services: Arc::clone(services),
             notify: Arc::clone(notify),
             timers: Timers::default(),
@@ -95,6 +107,7 @@ impl SandboxActor {
             permit,
             saved,
             restart_point,
+            ancestors,
         };
         actor.show_activity();
         if revision.is_some() {
@@ -242,8 +255,11 @@ impl SandboxActor {
         // The gate stays, since the saved guest remembers what its names resolved to.
         self.access.iter_mut().for_each(|opened| opened.folders = Vec::new());
         self.saved.iter().for_each(Saved::close);
-        if let Some(point) = self.restart_point.take() {
-            discard(point).await;
+        self.ancestors.iter().flat_map(|ancestor| ancestor.stacks()).for_each(Stack::close);
+        let unneeded = self.saved.is_none().then(|| std::mem::take(&mut self.ancestors));
+        let unneeded = (self.restart_point.take(), unneeded.filter(|all| !all.is_empty()));
+        if !matches!(unneeded, (None, None)) {
+            discard(unneeded).await;
         }
     }
 
@@ -326,7 +342,9 @@ impl Behavior for SandboxActor {
             }
             SandboxMsg::Delete(reply) => drop(reply.send(self.kill(Input::Delete).await)),
             SandboxMsg::Evict => self.evict().await,
-            SandboxMsg::Access(reply) => drop(reply.send(self.access.clone())),
+            SandboxMsg::Inheritance(reply) => {
+                drop(reply.send((self.access.clone(), self.ancestors.clone())))
+            }
             SandboxMsg::Console(reply) => {
                 let running = self.guest.as_ref().map(|guest| guest.vmm.console());
                 let _ = reply.send(running.or_else(|| self.console.clone()));

@@ -6,11 +6,11 @@ use std::time::SystemTime;
 use offshoot_store::{Saved, Stack};
 
 use super::SandboxActor;
-use crate::guest::StartPoint;
+use crate::guest::{Ancestors, StartPoint};
 use crate::lifecycle::Status;
 use crate::model::{Error, Event, Result, SandboxUpdate};
 use crate::records::{
-    Durability, GuestRecord, Profile, RecordedState, RestartPointRecord, SandboxRecord, VERSION,
+    Durability, GuestRecord, Profile, RecordedState, Records, SandboxRecord, VERSION,
 };
 use crate::support::{blocking, discard};
 
@@ -19,13 +19,15 @@ pub struct RecordFile {
     revision: Option<u64>,
     /// The stacks that the file names. A merge must not delete their layers before it is rewritten.
     named: Vec<Stack>,
+    /// The ancestors that the file names, which are pinned.
+    ancestors: Ancestors,
     /// Why it could not be removed when the sandbox ended.
     removal_error: Option<Box<Error>>,
 }
 
 impl RecordFile {
-    pub fn new(revision: Option<u64>) -> Self {
-        Self { revision, named: Vec::new(), removal_error: None }
+    pub fn new(revision: Option<u64>, ancestors: Ancestors) -> Self {
+        Self { revision, named: Vec::new(), ancestors, removal_error: None }
     }
 
     pub fn take_removal_error(&mut self) -> Result<()> {
@@ -41,6 +43,7 @@ pub struct Draft {
     pub guest: Option<(GuestRecord, Stack)>,
     pub restart_point: Option<StartPoint>,
     pub saved: Option<Saved>,
+    pub ancestors: Ancestors,
 }
 
 impl Draft {
@@ -71,13 +74,6 @@ impl Draft {
             Status::Restarting(why) | Status::Failed(why) => (RecordedState::Running, Some(why)),
             _ => (RecordedState::Running, None),
         };
-        let restart_point = self.restart_point.map(|point| RestartPointRecord {
-            vcpus: point.vcpus,
-            agent_protocol: point.agent_protocol,
-            memory: point.contents.memory.describe(),
-            disk: point.contents.disk.describe(),
-            machine: point.contents.machine,
-        });
         SandboxRecord {
             version: VERSION,
             revision,
@@ -85,7 +81,8 @@ impl Draft {
             state,
             error: error.cloned(),
             guest: self.guest.map(|(guest, _)| guest),
-            restart_point,
+            restart_point: self.restart_point.as_ref().map(StartPoint::describe),
+            ancestors: self.ancestors.iter().map(|ancestor| ancestor.name.clone()).collect(),
             saved: self.saved.as_ref().map(Saved::describe),
             profile: self.profile,
         }
@@ -100,6 +97,7 @@ impl SandboxActor {
             guest: self.guest.as_ref().and_then(|guest| guest.describe(None)),
             restart_point: self.restart_point.clone(),
             saved: self.saved.clone(),
+            ancestors: self.ancestors.clone(),
         }
     }
 
@@ -124,14 +122,36 @@ impl SandboxActor {
         let revision = *self.record.revision.insert(self.record.revision.unwrap_or(0) + 1);
         let (services, named) = (Arc::clone(&self.services), draft.named_stacks());
         let old = std::mem::take(&mut self.record.named);
+        let old_ancestors = std::mem::take(&mut self.record.ancestors);
         let written = blocking(move || {
-            let record = draft.into_record(revision, services.records.boot_id.clone());
-            let written = services.records.write(&record, wanted);
-            Ok((if written.is_ok() { named } else { old }, written))
+            let (records, ancestors) = (&services.records, draft.ancestors.clone());
+            ancestors.iter().for_each(|ancestor| ancestor.pin());
+            if wanted == Durability::Synced {
+                ancestors.iter().for_each(|ancestor| ancestor.settle(records, wanted));
+            }
+            let written =
+                records.write(&draft.into_record(revision, records.boot_id.clone()), wanted);
+            let (new, old) = ((named, ancestors), (old, old_ancestors));
+            let (kept, (_, unnamed)) = if written.is_ok() { (new, old) } else { (old, new) };
+            unpin(records, unnamed);
+            Ok((kept, written))
         });
-        let (named, written) = written.await?;
+        let ((named, ancestors), written) = written.await?;
         self.record.named = named;
+        self.record.ancestors = ancestors;
+        self.write_ancestors_later();
         written.inspect(|_| self.timers.record = None)
+    }
+
+    /// A spawn does not wait for their files. If the daemon dies first, only diffs and merges suffer.
+    fn write_ancestors_later(&self) {
+        for ancestor in self.record.ancestors.iter().filter(|it| it.is_unsettled()) {
+            let (services, ancestor) = (Arc::clone(&self.services), Arc::clone(ancestor));
+            drop(self.services.write_to_the_end(blocking(move || {
+                ancestor.settle(&services.records, Durability::Unsynced);
+                Ok(())
+            })));
+        }
     }
 
     /// Writes what has happened already, and so cannot be refused.
@@ -227,6 +247,17 @@ impl SandboxActor {
             Some(_) => self.services.records.remove(&self.id(), Durability::Unsynced),
         };
         self.record.named.clear();
+        let ancestors = std::mem::take(&mut self.ancestors);
+        let pinned = removed.is_ok().then(|| std::mem::take(&mut self.record.ancestors));
+        if let Some(pinned) = pinned.filter(|pinned| pinned.len() + ancestors.len() > 0) {
+            let services = Arc::clone(&self.services);
+            let release = move || {
+                unpin(&services.records, pinned);
+                drop(ancestors);
+                Ok(())
+            };
+            let _ = blocking(release).await;
+        }
         match (removed, self.saved.take()) {
             (Ok(()), Some(saved)) => {
                 saved.unpin();
@@ -241,9 +272,19 @@ impl SandboxActor {
     }
 
     /// For a sandbox that ends with its root. One that has a saved state will be found as failed.
-    pub(super) fn remove_unsynced_record(&self) {
+    pub(super) fn remove_unsynced_record(&mut self) {
         if self.record.revision.is_some() && !self.draft().is_durable() {
             let _ = self.services.records.remove(&self.id(), Durability::Unsynced);
+            unpin(&self.services.records, std::mem::take(&mut self.record.ancestors));
+        }
+    }
+}
+
+/// For those that a record no longer names.
+fn unpin(records: &Records, ancestors: Ancestors) {
+    for ancestor in ancestors {
+        if ancestor.unpin() {
+            ancestor.settle(records, Durability::Unsynced);
         }
     }
 }

@@ -9,7 +9,7 @@ use tokio::sync::oneshot;
 
 use super::SandboxActor;
 use crate::capture::{Capture, CaptureRequest, merge_now};
-use crate::guest::{self, OpenedAccess, Origin, Plan, Services, Share, StartPoint};
+use crate::guest::{self, Ancestors, OpenedAccess, Origin, Plan, Services, Share, StartPoint};
 use crate::lifecycle::guest::Guest;
 use crate::lifecycle::machine::{Cause, Input};
 use crate::lifecycle::messages::Prepared;
@@ -31,6 +31,7 @@ pub struct NewGuest {
     access: OpenedAccess,
     restart_point: Option<StartPoint>,
     profile: Arc<Profile>,
+    ancestors: Ancestors,
 }
 
 impl SandboxActor {
@@ -96,10 +97,19 @@ impl SandboxActor {
         }
     }
 
+    /// Whether the guest that is starting comes from a snapshot or a fork, and not from its own past.
+    fn begins_timeline(&self) -> bool {
+        matches!(
+            self.machine.transition_waiter(),
+            Some(Waiter::Start(..) | Waiter::Change(Some(_), _))
+        )
+    }
+
     pub(super) fn start_save(&mut self, suspends: bool) {
         let (services, profile) = (Arc::clone(&self.services), self.profile());
         let guest =
             self.guest.as_ref().map(|guest| (guest.address.clone(), guest.activity.clone()));
+        let ancestors = self.ancestors.clone();
         self.begin(async move {
             let (reply, capture) = oneshot::channel();
             if let Some((address, activity)) = guest {
@@ -114,7 +124,9 @@ impl SandboxActor {
             let reason = "its guest ended before it was saved".into();
             let ended = Error::SandboxFailed { id: profile.id.clone(), reason };
             let capture = capture.await.map_err(|_| ended)??;
-            save(&services, capture, profile.workspace.as_ref()).await.map(Prepared::State)
+            save(&services, capture, profile.workspace.as_ref(), ancestors)
+                .await
+                .map(Prepared::State)
         });
     }
 
@@ -125,7 +137,12 @@ impl SandboxActor {
         let prepared = prepared.map(|prepared| match prepared {
             Prepared::State(saved) => InProgress::State(saved),
             Prepared::Guest(mut ready, access) => {
-                let mut profile = self.profile();
+                let (mut profile, mut ancestors) = (self.profile(), self.ancestors.clone());
+                if self.begins_timeline() {
+                    ancestors = std::mem::take(&mut ready.ancestors);
+                    let start = ancestors.last().map(|start| start.lineage.continued());
+                    Arc::make_mut(&mut profile).lineage = start.unwrap_or_default();
+                }
                 if let Some(Waiter::Change(Some(origin), _)) = self.machine.transition_waiter() {
                     Arc::make_mut(&mut profile).snapshot_tag = origin.tag();
                 } else if let Some(saved) = &self.saved
@@ -137,7 +154,13 @@ impl SandboxActor {
                 let restart_point = restarts.then(|| ready.point.clone());
                 let address = GuestRef { sandbox: self.myself.clone(), number };
                 let guest = Guest::new(&self.services, *ready, address);
-                InProgress::Guest(Box::new(NewGuest { guest, access, restart_point, profile }))
+                InProgress::Guest(Box::new(NewGuest {
+                    guest,
+                    access,
+                    restart_point,
+                    profile,
+                    ancestors,
+                }))
             }
         });
         let result = prepared.map(|prepared| self.in_progress = Some(prepared));
@@ -161,13 +184,14 @@ impl SandboxActor {
         draft.profile = Arc::clone(&new.profile);
         draft.status = Status::Running;
         draft.guest = new.guest.describe(None);
+        draft.ancestors = new.ancestors.clone();
         draft.restart_point = new.restart_point.clone();
         self.write_record(draft, Durability::Unsynced).await.map(drop)
     }
 
     pub(super) async fn use_guest(&mut self, cause: Cause) {
         let Some(InProgress::Guest(new)) = self.in_progress.take() else { return };
-        let NewGuest { mut guest, access, restart_point, profile } = *new;
+        let NewGuest { mut guest, access, restart_point, profile, ancestors } = *new;
         if cause != Cause::Spawn {
             guest.hand_over();
         }
@@ -179,12 +203,13 @@ impl SandboxActor {
         self.apply_network();
         self.unsettled_guest = None;
         let old_point = std::mem::replace(&mut self.restart_point, restart_point);
+        let old_ancestors = std::mem::replace(&mut self.ancestors, ancestors);
         if let Some(old) = self.guest.replace(guest) {
             old.end(Error::Interrupted(self.id())).await;
         }
         self.show_activity();
-        if old_point.is_some() {
-            discard(old_point).await;
+        if old_point.is_some() || cause == Cause::Rollback {
+            discard((old_point, old_ancestors)).await;
         }
     }
 
@@ -243,6 +268,7 @@ async fn save(
     services: &Arc<Services>,
     capture: Capture,
     workspace: Option<&WorkspaceName>,
+    ancestors: Ancestors,
 ) -> Result<Saved> {
     let (written, services) = (capture.write_for_sync(services).await?, Arc::clone(services));
     let record =
@@ -251,6 +277,10 @@ async fn save(
         let Contents { memory, disk, machine } = written.contents;
         let [memory, disk] = [memory, disk].map(|stack| merge_now(&services.store, stack));
         services.tenancy.iter().for_each(|tenancy| tenancy.store_anyway(&[&memory, &disk]));
+        // A suspend is not refused for their sake.
+        if let Err(error) = ancestors.iter().try_for_each(|it| it.sync_layers(&services)) {
+            tracing::warn!("an ancestor may not outlast the host: {error}");
+        }
         services.store.save(record, &Contents { memory, disk, machine }).map_err(lift)
     })
     .await

@@ -33,6 +33,10 @@ pub fn divide_disk() -> io::Result<&'static str> {
     Ok(ROOT_PARTITION)
 }
 
+pub fn root_device() -> &'static str {
+    if Path::new(ROOT_PARTITION).exists() { ROOT_PARTITION } else { DISK }
+}
+
 /// Nothing is written to the disk. The layouts are those of `linux/blkpg.h`.
 fn add_partition(disk: &File, number: libc::c_int, start: u64, end: u64) -> io::Result<()> {
     const BLKPG: libc::Ioctl = 0x1269;

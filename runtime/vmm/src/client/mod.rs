@@ -156,6 +156,11 @@ impl Vmm {
         self.request(|fds| Request::Rebase(fds.view(disk)));
     }
 
+    /// Asks for [`Event::DiskListed`]. It must not be a VMM that was adopted.
+    pub fn list_disk(&self) {
+        self.request(|_| Request::ListDisk);
+    }
+
     /// Has it give back memory that its guest has not really changed.
     pub fn trim(&self) {
         if self.version >= TRIMS_SINCE {
