@@ -41,7 +41,7 @@ fn reconnect(client: &Client, last_id: Option<&str>) -> Result<EventStream, Clie
 }
 
 fn describe(event: &Event) -> String {
-    let Event { kind, time_unix_ms, sandbox_id, tag, reason, error, count } = event;
+    let Event { kind, time_unix_ms, sandbox_id, tag, reason, error, count, .. } = event;
     let time = format!("{}.{:03}", time_unix_ms / 1000, time_unix_ms % 1000);
     let mut words = vec![time, kind.clone()];
     words.extend([sandbox_id, tag, reason].into_iter().flatten().cloned());

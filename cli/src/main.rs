@@ -5,6 +5,7 @@ mod bench;
 mod boot;
 mod build;
 mod cache;
+mod compare;
 mod connect;
 mod copy;
 mod doctor;
@@ -31,6 +32,7 @@ mod snapshots;
 mod stop;
 mod stream;
 mod tenants;
+mod ui;
 mod work;
 mod workspaces;
 
@@ -85,6 +87,9 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
         Verb::Cp(args) => copy::run(&daemon, &args, out),
         Verb::PortForward(args) => forward::run(&daemon, &args, out),
         Verb::Rollback { id, tag } => sandboxes::rollback(&daemon, &id, &tag, out),
+        Verb::Diff(args) => compare::diff(&daemon, args, out),
+        Verb::Merge(args) => compare::merge(&daemon, args, out),
+        Verb::Ui { no_open } => ui::run(&daemon, !no_open, out),
         Verb::Mcp => mcp::run(daemon),
         Verb::Completions { shell } => {
             // The generator panics if it cannot write, as into a closed pipe.

@@ -274,9 +274,18 @@ async fn serve_here(
     let stop = signals.end(&runtime, &status);
     let (token, audit, max_requests, chaos) =
         (secrets.token, Some(audit), args.max_requests, args.chaos);
-    Gateway { runtime: runtime.clone(), token, accel, tls, audit, max_requests, chaos }
-        .serve(listener, stop)
-        .await;
+    Gateway {
+        runtime: runtime.clone(),
+        token,
+        accel,
+        tls,
+        audit,
+        max_requests,
+        chaos,
+        console: crate::ui::FILES,
+    }
+    .serve(listener, stop)
+    .await;
     // An image may still be building on a thread, which the runtime would wait for.
     std::process::exit(status.get())
 }

@@ -1,5 +1,6 @@
 //! A client for the CLI, the loadtest and the tests. It blocks, but for WebSockets, and never retries.
 
+mod compare;
 mod events;
 mod files;
 mod jobs;
@@ -138,6 +139,7 @@ impl Client {
                 error: format!("{} answered with HTTP {status}", self.url),
                 code: String::new(),
                 errno: None,
+                conflicts: None,
             });
         ClientError::Refused { status, message: error, code }
     }
@@ -203,6 +205,10 @@ impl Client {
     /// Has the daemon end its running sandboxes and exit. After a refusal it serves on.
     pub fn stop(&self) -> Result<()> {
         self.succeed(Method::POST, "/v1/stop", &[]).map(drop)
+    }
+
+    pub fn sign_in(&self, request: &SignInRequest) -> Result<SignIn> {
+        self.exchange(Method::POST, "/v1/sign-ins", request)
     }
 
     pub fn sandboxes(&self) -> Result<Vec<Sandbox>> {

@@ -5,9 +5,11 @@ use std::sync::Arc;
 use warp::http::header::USER_AGENT;
 use warp::reply::Response;
 
+use super::console::{self, ConsoleFiles};
 use super::scopes::{Scope, Scopes};
 use crate::http::audit::{AuditLog, Audited};
 use crate::http::server::Responder;
+use crate::http::sign_in::SignIns;
 use crate::http::{ApiError, Request, guard, reply};
 use crate::{Token, e2b, v1};
 
@@ -15,6 +17,8 @@ pub struct Dispatcher {
     pub scopes: Scopes,
     pub token: Option<Token>,
     pub audit: Option<AuditLog>,
+    pub sign_ins: Arc<SignIns>,
+    pub console: ConsoleFiles,
 }
 
 impl Responder for Dispatcher {
@@ -24,11 +28,22 @@ impl Responder for Dispatcher {
         if for_e2b.is_none() && path == v1::HEALTH_PATH {
             return administrator.v1.answer(method, path, request).await;
         }
+        if let Some(file) =
+            console::answer(self.console, method, path).filter(|_| for_e2b.is_none())
+        {
+            request.discard();
+            return file;
+        }
         let mut audited = self.audit.as_ref().map(|log| {
             let agent = request.headers.get(USER_AGENT).and_then(|value| value.to_str().ok());
             let redacted = for_e2b.as_ref().map(|_| e2b::redacted(path));
             Audited::begin(log, method, redacted.as_deref().unwrap_or(path), agent.unwrap_or(""))
         });
+        let signed_in = match for_e2b {
+            Some(_) => Ok(()),
+            None => guard::refuse_pages(&request.headers)
+                .and_then(|()| self.sign_ins.resolve(path, &mut request.headers)),
+        };
         let found = self.scopes.of_tenant(for_e2b.as_ref(), (method, path), &mut request).await;
         let (scope, key) = found.unwrap_or_else(|| (Arc::clone(administrator), None));
         let (token, tenant) = (key.as_ref().or(self.token.as_ref()), scope.tenant.as_ref());
@@ -42,7 +57,10 @@ impl Responder for Dispatcher {
                 let call = e2b::Call { registry: &scope.e2b, token, method, path };
                 e2b::answer(call, target, request, || scope.turn(method, path)).await
             }
-            None => answer_v1(&scope, token, method, path, request).await,
+            None => match signed_in.and_then(|()| guard::admit(token, &request.headers)) {
+                Ok(()) => answer_v1(&scope, method, path, request).await,
+                Err(error) => error.into_response(),
+            },
         };
         let response = reply::within_budget(response, &memory).await;
         let response = response.unwrap_or_else(ApiError::into_response);
@@ -57,16 +75,7 @@ impl Responder for Dispatcher {
     }
 }
 
-async fn answer_v1(
-    scope: &Scope,
-    token: Option<&Token>,
-    method: &str,
-    path: &str,
-    request: Request,
-) -> Response {
-    if let Err(error) = guard::admit(token, &request.headers) {
-        return error.into_response();
-    }
+async fn answer_v1(scope: &Scope, method: &str, path: &str, request: Request) -> Response {
     match scope.turn(method, path) {
         Ok(_turn) => scope.v1.answer(method, path, request).await,
         Err(error) => {

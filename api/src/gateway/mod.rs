@@ -1,13 +1,17 @@
 //! The HTTP gateway. It parses, authenticates, calls one handle and replies.
 
+mod console;
 mod dispatch;
 mod scopes;
 #[cfg(test)]
 mod tests;
 
+use std::sync::Arc;
+
 use offshoot::Runtime;
 use tokio::net::TcpListener;
 
+pub use self::console::ConsoleFiles;
 use self::dispatch::Dispatcher;
 use self::scopes::{Scopes, Settings};
 use crate::Token;
@@ -15,6 +19,7 @@ pub use crate::http::audit::AuditLog;
 use crate::http::limits::Limits;
 use crate::http::memory::Memory;
 use crate::http::server::Server;
+use crate::http::sign_in::SignIns;
 use crate::tls::Identity;
 use crate::types::Accel;
 
@@ -29,6 +34,7 @@ pub struct Gateway {
     pub max_requests: u32,
     /// Whether a client may crash actors, as the chaos test does.
     pub chaos: bool,
+    pub console: ConsoleFiles,
 }
 
 impl Gateway {
@@ -44,10 +50,13 @@ impl Gateway {
         listener: TcpListener,
         stop: impl Future<Output = ()>,
     ) {
-        let Self { runtime, token, accel, tls, audit, max_requests, chaos } = self;
+        let Self { runtime, token, accel, tls, audit, max_requests, chaos, console } = self;
         let memory = Memory::new(runtime.config().home.clone(), &limits);
-        let settings = Settings { accel, chaos, serves_tls: tls.is_some(), max_requests };
-        let dispatcher = Dispatcher { scopes: Scopes::open(runtime, settings).await, token, audit };
+        let (sign_ins, serves_tls) = (Arc::new(SignIns::new(token.as_ref())), tls.is_some());
+        let settings =
+            Settings { accel, chaos, serves_tls, max_requests, sign_ins: Arc::clone(&sign_ins) };
+        let scopes = Scopes::open(runtime, settings).await;
+        let dispatcher = Dispatcher { scopes, token, audit, sign_ins, console };
         Server { tls, limits, memory }.serve(listener, dispatcher, stop).await;
     }
 }

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use offshoot::{Runtime, Tag, Tenant};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
+use crate::http::sign_in::SignIns;
 use crate::http::{ApiError, Request, guard};
 use crate::types::Accel;
 use crate::{Token, e2b, v1};
@@ -13,12 +14,13 @@ use crate::{Token, e2b, v1};
 /// A tenant may have this part of the daemon's most requests in flight, besides the administrator's.
 const REQUEST_DIVISOR: u32 = 4;
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct Settings {
     pub accel: Accel,
     pub chaos: bool,
     pub serves_tls: bool,
     pub max_requests: u32,
+    pub sign_ins: Arc<SignIns>,
 }
 
 pub struct Scope {
@@ -32,9 +34,9 @@ pub struct Scope {
 
 impl Scope {
     async fn open(runtime: &Runtime, tenant: Option<Tenant>, settings: Settings) -> Arc<Self> {
-        let Settings { accel, chaos, serves_tls, max_requests } = settings;
+        let Settings { accel, chaos, serves_tls, max_requests, sign_ins } = settings;
         Arc::new(Self {
-            v1: v1::Api::open(runtime.clone(), tenant.clone(), accel, chaos).await,
+            v1: v1::Api::open(runtime.clone(), tenant.clone(), accel, chaos, sign_ins).await,
             e2b: e2b::Registry::open(runtime.clone(), serves_tls).await,
             tenant,
             max_requests,
@@ -65,7 +67,7 @@ pub struct Scopes {
 
 impl Scopes {
     pub async fn open(runtime: Runtime, settings: Settings) -> Self {
-        let administrator = Scope::open(&runtime, None, settings).await;
+        let administrator = Scope::open(&runtime, None, settings.clone()).await;
         Self { runtime, settings, administrator, tenants: Mutex::default() }
     }
 
@@ -107,7 +109,7 @@ impl Scopes {
             return Arc::clone(scope);
         }
         let max_requests = self.settings.max_requests.div_ceil(REQUEST_DIVISOR);
-        let settings = Settings { max_requests, ..self.settings };
+        let settings = Settings { max_requests, ..self.settings.clone() };
         let new = Scope::open(tenant.runtime(), Some(tenant.clone()), settings).await;
         let mut all = self.tenants.lock().unwrap();
         all.retain(|name, scope| self.runtime.tenant(name).ok() == scope.tenant);

@@ -52,6 +52,7 @@ impl Daemon {
             audit: None,
             max_requests: 2048,
             chaos: false,
+            console: &[],
         };
         let stop = async move { runtime.stopped().await };
         let served = tokio::spawn(gateway.serve_within(limits, listener, stop));

@@ -18,12 +18,13 @@ pub struct ApiError {
     pub code: ErrorCode,
     pub message: String,
     pub errno: Option<i32>,
+    pub conflicts: Option<Vec<String>>,
 }
 
 impl ApiError {
     pub fn new(code: ErrorCode, message: impl Into<String>) -> Self {
         let status = StatusCode::from_u16(code.status()).expect("each code has a valid status");
-        Self { status, code, message: message.into(), errno: None }
+        Self { status, code, message: message.into(), errno: None, conflicts: None }
     }
 
     pub fn invalid_input(message: impl Into<String>) -> Self {
@@ -44,12 +45,13 @@ impl ApiError {
     }
 
     pub fn into_response(self) -> Response {
-        let Self { status, code, message, errno } = self;
+        let Self { status, code, message, errno, conflicts } = self;
         if status.is_server_error() {
             // The other lines may be a guest's console.
             tracing::warn!(error = message.lines().next(), "a request failed");
         }
-        let mut response = json(status, &Problem { error: message, code: code.to_string(), errno });
+        let mut response =
+            json(status, &Problem { error: message, code: code.to_string(), errno, conflicts });
         if status == StatusCode::UNAUTHORIZED {
             response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
         }
@@ -68,7 +70,10 @@ impl std::error::Error for ApiError {}
 impl From<Error> for ApiError {
     fn from(error: Error) -> Self {
         let code = ErrorCode::parse(error.code()).unwrap_or(ErrorCode::Internal);
-        Self { errno: error.errno(), ..Self::new(code, error.to_string()) }
+        let (errno, message) = (error.errno(), error.to_string());
+        let conflicts =
+            if let Error::MergeConflict { conflicts, .. } = error { Some(conflicts) } else { None };
+        Self { errno, conflicts, ..Self::new(code, message) }
     }
 }
 

@@ -22,7 +22,7 @@ pub fn admit(token: Option<&Token>, headers: &HeaderMap) -> Result<(), ApiError>
 
 pub fn refuse_pages(headers: &HeaderMap) -> Result<(), ApiError> {
     let host = text(headers, HOST.as_str());
-    // Some WebSocket clients give the daemon itself as their origin. It serves no pages.
+    // Some WebSocket clients give the daemon itself as their origin. So does its console.
     let is_foreign =
         |origin: &str| origin.split_once("://").is_none_or(|(_, site)| Some(site) != host);
     if text(headers, ORIGIN.as_str()).is_some_and(is_foreign)

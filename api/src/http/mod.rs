@@ -15,6 +15,7 @@ pub mod memory;
 pub mod reply;
 pub mod request;
 pub mod server;
+pub mod sign_in;
 pub mod spool;
 pub mod text;
 pub mod websocket;

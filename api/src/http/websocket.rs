@@ -21,9 +21,13 @@ pub use tokio_tungstenite::tungstenite::Message;
 use tokio_tungstenite::tungstenite::handshake::server::create_response_with_body;
 pub use tokio_tungstenite::tungstenite::protocol::frame::coding::CloseCode;
 use tokio_tungstenite::tungstenite::protocol::{CloseFrame, Role, WebSocketConfig};
+use warp::http::HeaderValue;
+use warp::http::header::SEC_WEBSOCKET_PROTOCOL;
+use warp::reply::Response;
 
 use super::memory::BufferCharge;
 use super::request::MAX_BODY;
+use super::sign_in::PROTOCOL;
 use super::{ApiError, Outcome, Request};
 use crate::types::ErrorCode;
 
@@ -51,9 +55,14 @@ pub fn accept<F: Future<Output = ()> + Send + 'static>(
     let mut handshake = hyper::Request::new(());
     handshake.headers_mut().clone_from(&request.headers);
     let response = create_response_with_body(&handshake, Default::default).ok();
-    let (response, takeover) = response
+    let (mut response, takeover) = response
         .zip(request.takeover.take())
         .ok_or_else(|| ApiError::new(ErrorCode::UpgradeRequired, "this route takes a WebSocket"))?;
+    let offered = request.headers.get(SEC_WEBSOCKET_PROTOCOL).and_then(|it| it.to_str().ok());
+    if offered.is_some_and(|offered| offered.split(',').next() == Some(PROTOCOL)) {
+        let protocol = HeaderValue::from_static(PROTOCOL);
+        Response::headers_mut(&mut response).insert(SEC_WEBSOCKET_PROTOCOL, protocol);
+    }
     let charge = request.memory.buffer();
     tokio::spawn(async move {
         let Ok(upgraded) = takeover.await else { return };

@@ -17,6 +17,9 @@ pub struct Problem {
     /// Linux's number for the error of the system call that failed, such as 2 for a missing file.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub errno: Option<i32>,
+    /// The paths of a `merge_conflict`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub conflicts: Option<Vec<String>>,
 }
 
 /// The kind of an error. A code never changes, and later releases may add codes.
@@ -63,6 +66,7 @@ pub enum ErrorCode {
     TenantExists,
     TenantNotEmpty,
     QuotaExceeded,
+    MergeConflict,
 }
 
 impl ErrorCode {
@@ -100,6 +104,7 @@ impl ErrorCode {
             | Self::AuthorityNotTrusted
             | Self::TenantExists
             | Self::TenantNotEmpty
+            | Self::MergeConflict
             | Self::IdempotencyKeyReused => 409,
             Self::BodyTooLarge => 413,
             Self::UnsupportedMediaType => 415,

@@ -24,6 +24,9 @@ pub struct Event {
     /// For `sandbox_failed`: how its guest ended.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
+    /// For `sandbox_started`: how long that took. For `sandbox_branched`: the pause.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub duration_us: Option<u64>,
     /// For `missed`: how many events were lost, if that is known.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub count: Option<u64>,

@@ -1,12 +1,14 @@
 //! The bodies of requests and replies. Their comments and attributes go into `/openapi.json`.
 
 mod calls;
+mod compare;
 mod errors;
 mod events;
 mod files;
 mod jobs;
 mod network;
 mod sandboxes;
+mod sign_ins;
 mod snapshots;
 mod streams;
 mod tenants;
@@ -18,12 +20,14 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::calls::*;
+pub use self::compare::*;
 pub use self::errors::*;
 pub use self::events::*;
 pub use self::files::*;
 pub use self::jobs::*;
 pub use self::network::*;
 pub use self::sandboxes::*;
+pub use self::sign_ins::*;
 pub use self::snapshots::*;
 pub use self::streams::*;
 pub use self::tenants::*;

@@ -13,10 +13,12 @@ use crate::types::{Health, Version};
 /// How long the runtime gets to show that it is healthy.
 const HEALTH_LIMIT: Duration = Duration::from_secs(5);
 /// What the first release did not offer. A client may look for a name here before it relies on it.
-const FEATURES: [&str; 13] = [
+const FEATURES: [&str; 15] = [
     "as_user",
     "build_context",
     "commands",
+    "console",
+    "diff",
     "error_codes",
     "events",
     "idempotency",

@@ -72,12 +72,16 @@ fn describe(record: &EventRecord) -> Option<types::Event> {
         |kind, id: &SandboxId| types::Event { sandbox_id: Some(id.to_string()), ..of_kind(kind) };
     let of_snapshot =
         |kind, tag: &Tag| types::Event { tag: Some(tag.to_string()), ..of_kind(kind) };
+    let timed = |event, time: &Duration| types::Event {
+        duration_us: Some(time.as_micros() as u64),
+        ..event
+    };
     Some(match &record.event {
-        Event::SandboxStarted { id, .. } => of_sandbox("sandbox_started", id),
+        Event::SandboxStarted { id, took, .. } => timed(of_sandbox("sandbox_started", id), took),
         Event::SandboxSuspended(id) => of_sandbox("sandbox_suspended", id),
         Event::SandboxResumed(id) => of_sandbox("sandbox_resumed", id),
         Event::SandboxRolledBack(id) => of_sandbox("sandbox_rolled_back", id),
-        Event::Branched { id, .. } => of_sandbox("sandbox_branched", id),
+        Event::Branched { id, pause, .. } => timed(of_sandbox("sandbox_branched", id), pause),
         Event::SandboxFailed { id, reason, .. } => {
             types::Event { error: Some(reason.clone()), ..of_sandbox("sandbox_failed", id) }
         }

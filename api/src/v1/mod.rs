@@ -3,6 +3,7 @@
 
 mod builds;
 mod calls;
+mod compare;
 mod creation;
 mod daemon;
 mod events;
@@ -18,6 +19,7 @@ mod packs;
 mod router;
 mod routes;
 mod sandboxes;
+mod sign_ins;
 mod snapshots;
 mod sockets;
 mod tenants;
@@ -32,6 +34,7 @@ use warp::reply::Response;
 use self::idempotency::{Keys, STAMP};
 use self::metrics::Metrics;
 use self::packs::PackThreads;
+use crate::http::sign_in::SignIns;
 use crate::http::{ApiError, Request};
 use crate::types::Accel;
 
@@ -45,6 +48,7 @@ pub struct Api {
     tenant: Option<Tenant>,
     accel: Accel,
     chaos: bool,
+    sign_ins: Arc<SignIns>,
     pub metrics: Metrics,
     pack_threads: PackThreads,
     keys: Keys<Sandbox>,
@@ -56,6 +60,7 @@ impl Api {
         tenant: Option<Tenant>,
         accel: Accel,
         chaos: bool,
+        sign_ins: Arc<SignIns>,
     ) -> Arc<Self> {
         let metrics = Metrics::new(&runtime);
         // Only a runtime that has shut down cannot list them, and it makes no more.
@@ -66,6 +71,7 @@ impl Api {
             tenant,
             accel,
             chaos,
+            sign_ins,
             metrics,
             pack_threads: PackThreads::new(),
             keys,

@@ -7,8 +7,8 @@ use serde_json::{Map, Value};
 use super::openapi::{Operation, operation};
 use super::router::Handler;
 use super::{
-    builds, calls, creation, daemon, events, files, jobs, network, packs, sandboxes, snapshots,
-    sockets, tenants, workspaces,
+    builds, calls, compare, creation, daemon, events, files, jobs, network, packs, sandboxes,
+    sign_ins, snapshots, sockets, tenants, workspaces,
 };
 use crate::types::*;
 
@@ -19,10 +19,20 @@ const TEXT: &str = "text/plain";
 const KEY_MEANING: &str = "The same key and request give the first successful reply again";
 
 pub static ROUTES: LazyLock<Vec<Route>> = LazyLock::new(|| {
-    [daemon(), snapshots(), workspaces(), sandboxes(), network(), jobs(), files(), tenants()]
-        .into_iter()
-        .flatten()
-        .collect()
+    [
+        daemon(),
+        snapshots(),
+        workspaces(),
+        sandboxes(),
+        network(),
+        jobs(),
+        files(),
+        compare(),
+        tenants(),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
 });
 
 pub struct Route {
@@ -55,6 +65,10 @@ fn daemon() -> Vec<Route> {
         operation("GET /openapi.json", "openapi", "Describe the API")
             .gives::<Map<String, Value>>(200, "This document")
             .handled_by(daemon::openapi),
+        operation("POST /v1/sign-ins", "sign_in", "Get a token for a browser")
+            .takes::<SignInRequest>()
+            .gives::<SignIn>(201, "A token that stands for the caller's key for a while")
+            .handled_by(sign_ins::sign_in),
         operation("GET /v1/events", "stream_events", "Follow what happens")
             .header("Last-Event-ID", "Goes on after the event that had this id")
             .gives_bytes(EVENTS, "Server-sent events. The data of each is an Event")
@@ -265,6 +279,24 @@ fn network() -> Vec<Route> {
         operation("DELETE /v1/secrets/{secret}", "delete_secret", "Delete a secret")
             .gives_nothing(204, "Its placeholder is no longer swapped")
             .handled_by(network::delete_secret),
+    ]
+}
+
+fn compare() -> Vec<Route> {
+    vec![
+        operation(
+            "GET /v1/sandboxes/{id}/changes",
+            "list_changes",
+            "Show the files that it changed",
+        )
+        .query::<ChangesQuery>(&["path", "against", "format"])
+        .gives_bytes(compare::PATCH, "A patch")
+        .gives::<Vec<FileChange>>(200, "In the order of their paths, or else a patch")
+        .handled_by(compare::list_changes),
+        operation("POST /v1/sandboxes/{id}/merge", "merge_sandbox", "Take a relative's changes")
+            .takes::<MergeRequest>()
+            .gives::<MergeReply>(200, "All of them were applied")
+            .handled_by(compare::merge_sandbox),
     ]
 }
 

@@ -1,6 +1,7 @@
 //! The command line.
 
 mod cache;
+mod compare;
 mod jobs;
 mod network;
 mod sandboxes;
@@ -16,6 +17,7 @@ use offshoot_api::DEFAULT_ADDRESS;
 use offshoot_pack::Remote;
 
 pub use self::cache::*;
+pub use self::compare::*;
 pub use self::jobs::*;
 pub use self::network::*;
 pub use self::sandboxes::*;
@@ -133,6 +135,16 @@ pub enum Verb {
         id: String,
         /// The snapshot
         tag: Tag,
+    },
+    /// List the files that a sandbox has changed, or print them as a patch
+    Diff(DiffFiles),
+    /// Bring a relative's changes to files into a sandbox
+    Merge(Merge),
+    /// Print and open a link that signs in to the console, once and within five minutes
+    Ui {
+        /// Only print it
+        #[arg(long)]
+        no_open: bool,
     },
     /// Save a sandbox as a snapshot
     Branch(Branch),

@@ -1,6 +1,7 @@
 //! `mcp`: a Model Context Protocol server on the standard streams, which is a client of the daemon.
 
 mod arguments;
+mod compare;
 mod jobs;
 mod replies;
 mod tools;
@@ -74,7 +75,7 @@ async fn report_progress(context: &RequestContext<RoleServer>) -> Infallible {
 }
 
 fn all_tools() -> ToolRouter<Server> {
-    Server::tool_router() + Server::job_tools()
+    Server::tool_router() + Server::job_tools() + Server::compare_tools()
 }
 
 #[tool_handler(router = all_tools())]

@@ -119,7 +119,8 @@ fn no_route_shows_or_changes_another_tenants_things() {
     let (theirs, absent) = ([&id, "amber", &owner.id], ["sb-absent", "unheard", "key-absent"]);
     for (template, operations) in offshoot_api::openapi()["paths"].as_object().unwrap() {
         for method in operations.as_object().unwrap().keys().map(|it| it.to_uppercase()) {
-            if template == "/v1/events" {
+            // These name nothing, and are tried below.
+            if ["/v1/events", "/v1/sign-ins"].contains(&&**template) {
                 continue;
             }
             let (status, reply) = attempt(&method, template, theirs);
@@ -143,6 +144,13 @@ fn no_route_shows_or_changes_another_tenants_things() {
     let own = other.spawn_one(&daemon, json!({}));
     let first_event = events.0.lines().map(Result::unwrap).find(|line| line.starts_with("data:"));
     assert!(first_event.unwrap().contains(&own));
+    let token = text(&other.send(&daemon, "POST /v1/sign-ins", json!({})).gives(201)["token"]);
+    assert_eq!(lists(&daemon, &Key { token, ..other.clone() }), lists(&daemon, &other));
+    for (name, code) in [(&*id, "sandbox_not_found"), ("amber", "snapshot_not_found")] {
+        other.post(&daemon, &own, "merge", json!({ "from": name })).fails(404, code);
+        let changes = format!("GET /v1/sandboxes/{own}/changes?against={name}");
+        other.send(&daemon, &changes, Value::Null).fails(404, code);
+    }
     assert_eq!(
         (daemon.get("/v1/sandboxes").gives(200), daemon.tags()),
         (json!([]), vec!["tiny".into()])

@@ -44,5 +44,5 @@ fn vmms_are_born_in_a_cgroup_that_bounds_their_tasks() {
     let vmms = daemon.client.sandboxes().unwrap().into_iter().filter_map(|sandbox| sandbox.pid);
     let cgroups = vmms.map(|vmm| fs::read_to_string(format!("/proc/{vmm}/cgroup")).unwrap());
     assert_eq!(Vec::from_iter(cgroups), vec![format!("0::/{name}\n"); 3]);
-    assert_eq!(fs::read_to_string(format!("/sys/fs/cgroup/{name}/pids.max")).unwrap(), "48\n");
+    assert_eq!(fs::read_to_string(format!("/sys/fs/cgroup/{name}/pids.max")).unwrap(), "144\n");
 }
