@@ -20,6 +20,7 @@ HEADER = "Generated from the OpenAPI document by sdk/generate_wire.py. Do not ed
 SHARED_NAMES = {
     "Connection": "ConnectionInfo",
     "Event": "SandboxEvent",
+    "FileChange": "FileChange",
     "FileInfo": "FileInfo",
     "Job": "JobInfo",
     "JobOutput": "JobOutput",

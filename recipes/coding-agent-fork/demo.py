@@ -13,11 +13,10 @@
 # offshoot-recipe-kit = { path = "../kit", editable = true }
 # offshoot-sandbox = { path = "../../sdk/python", editable = true }
 # ///
-"""Four LangChain agents share a 50 MiB file and a buggy package, and try different fixes."""
+"""Four LangChain agents share a 50 MiB file and a buggy package, and the best fix is merged."""
 
 from __future__ import annotations
 
-import hashlib
 import os
 from pathlib import Path
 
@@ -28,7 +27,7 @@ from langchain_openai import ChatOpenAI
 from offshoot import Sandbox
 from offshoot.integrations.langchain import sandbox_tools
 from pydantic import SecretStr
-from recipe_kit import OPTIONS, PATIENCE, build, check, check_equal, each, run, say, sh, timed
+from recipe_kit import OPTIONS, PATIENCE, build, check, check_equal, run, say, timed
 from recipe_kit.model import Call, Model, Script, choose_model, last_result
 
 PROJECT = Path(__file__).parent / "project"
@@ -53,23 +52,22 @@ SCRIPT: Script = {
 }
 
 
-def attempt(model: Model, fork: Sandbox, idea: str) -> None:
+def attempt(model: Model, fork: Sandbox, idea: str) -> int | None:
+    """Scores a fix by its patch, of which a shorter one is better."""
     llm = ChatOpenAI(model=model.name, base_url=model.base_url, api_key=SecretStr(model.api_key))
     agent = create_agent(llm, sandbox_tools(fork, timeout_secs=PATIENCE))
     done = agent.invoke({"messages": [{"role": "user", "content": JOB.format(idea)}]})
-    say(f"{fork.id}, {idea}: {done['messages'][-1].text}")
+    changed = [change["path"] for change in fork.diff(path="/work")]
+    say(f"{fork.id}, {idea}: {done['messages'][-1].text.strip()}; it changed {changed}")
+    if f"/work/{TEST}" in changed or not passes(fork):
+        return None
+    return -len(fork.patch(path="/work"))
 
 
 def passes(sandbox: Sandbox) -> bool:
-    """Runs the test as it was written, whatever an agent has made of it."""
-    sandbox.files.upload(PROJECT / TEST, f"/work/{TEST}")
     done = sandbox.exec(["python3", "-BS", TEST], PATIENCE, cwd="/work")
     say(f"{sandbox.id}: {(done.stdout + done.stderr).strip()}")
     return done.exit_code == 0
-
-
-def work_of(sandbox: Sandbox) -> tuple[str, ...]:
-    return tuple(sandbox.files.read(f"/work/{name}") for name in (PACKAGE, TEST))
 
 
 def prepare(source: Sandbox) -> None:
@@ -85,30 +83,24 @@ def demo() -> None:
         with Sandbox(build("python-numpy", tag="python"), **OPTIONS) as source:
             with timed("writing the package and 50 MiB"):
                 prepare(source)
-            with timed("four forks"):
-                forks = source.fork(len(IDEAS), **OPTIONS)
-            with forks:
-                with timed("four attempts"):
-                    each(lambda pair: attempt(model, *pair), zip(forks, IDEAS))
-                review(source, forks, model.scripted)
+            check(not passes(source), "the source has the bug")
 
-
-def review(source: Sandbox, forks: list[Sandbox], scripted: bool) -> None:
-    original = tuple((PROJECT / name).read_text() for name in (PACKAGE, TEST))
-    check_equal(work_of(source), original, "the source's code is as it was")
-    check_equal(len({original, *each(work_of, forks)}), 5, "each fork has an edit of its own")
-
-    digest = hashlib.md5(LINE * LINES, usedforsecurity=False).hexdigest()
-    with timed("four checksums"):
-        sums = each(lambda fork: sh(fork, "md5sum /data/app.log").split()[0], forks)
-    check_equal(sums, [digest] * 4, f"all four have the same {len(LINE) * LINES} bytes")
-
-    with timed("five tests"):
-        unfixed, *verdicts = each(passes, [source, *forks])
-    check(not unfixed, "the source still has the bug")
-    check(any(verdicts), f"fixed by: {[idea for idea, good in zip(IDEAS, verdicts) if good]}")
-    if scripted:
-        check_equal(verdicts, [good for _, good in IDEAS.values()], "only the real fixes pass")
+            ideas = list(IDEAS)
+            with timed("four attempts, and the merge of the best"):
+                winner = source.best_of(
+                    len(ideas),
+                    lambda fork, index: attempt(model, fork, ideas[index]),
+                    merge="/work",
+                    **OPTIONS,
+                )
+            if winner is None:
+                return check(False, "an attempt fixes the bug")
+            check(passes(source), f"the source is fixed by: {ideas[winner.index]}")
+            if model.scripted:
+                scored = [score is not None for score in winner.scores]
+                check_equal(scored, [good for _, good in IDEAS.values()], "only real fixes score")
+                merged = [change["path"] for change in winner.applied]
+                check_equal((winner.index, merged), (1, [f"/work/{PACKAGE}"]), "the shorter won")
 
 
 if __name__ == "__main__":

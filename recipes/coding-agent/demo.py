@@ -6,7 +6,7 @@
 # offshoot-recipe-kit = { path = "../kit", editable = true }
 # offshoot-sandbox = { path = "../../sdk/python", editable = true }
 # ///
-"""Three forks of one checkout try different edits, and get their own pytest and ruff results."""
+"""Three forks of one checkout try different edits, and the best by pytest and ruff is merged."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ import re
 from dataclasses import dataclass
 
 from offshoot import Sandbox
-from recipe_kit import OPTIONS, PATIENCE, build, check_equal, each, run, sh, timed
+from recipe_kit import OPTIONS, PATIENCE, build, check_equal, run, sh, timed
 
 BUGGY = """\
 def median(values):
@@ -51,7 +51,7 @@ class Verdict:
     lints: list[str]
 
 
-# The name of a branch, its `stats.py`, and what the tools should say of it.
+# The name of a commit, its `stats.py`, and what the tools should say of it.
 EDITS = [
     ("right", RIGHT, Verdict({"odd": "PASSED", "even": "PASSED"}, [])),
     ("untidy", f"import os\n\n\n{RIGHT}", Verdict({"odd": "PASSED", "even": "PASSED"}, ["F401"])),
@@ -74,10 +74,15 @@ def judge(sandbox: Sandbox) -> Verdict:
     return Verdict({name: outcome for outcome, name in outcomes}, [lint["code"] for lint in lints])
 
 
-def attempt(child: Sandbox, branch: str, code: str) -> Verdict:
+def attempt(child: Sandbox, index: int) -> tuple[int, int]:
+    """More passing tests are better, and then fewer complaints."""
+    name, code, wanted = EDITS[index]
     child.files.write("/workspace/stats.py", code)
-    sh(child, f"git switch --quiet --create {branch}; git commit --quiet --all -m {branch}")
-    return judge(child)
+    sh(child, f"git commit --quiet --all -m {name}")
+    found = judge(child)
+    check_equal(found, wanted, f"{name}: pytest {found.tests}, ruff {found.lints}")
+    check_equal(history(child), [name, "first"], f"{name}: no other's commit")
+    return list(found.tests.values()).count("PASSED"), -len(found.lints)
 
 
 def history(sandbox: Sandbox) -> list[str]:
@@ -91,17 +96,12 @@ def demo() -> None:
             before = judge(source)
         check_equal(before, Verdict({"odd": "PASSED", "even": "FAILED"}, []), "the bug shows")
 
-        with timed(f"{len(EDITS)} forks"):
-            children = source.fork(len(EDITS), **OPTIONS)
-        with children:
-            with timed("an edit, pytest and ruff in each"):
-                verdicts = each(lambda n: attempt(children[n], *EDITS[n][:2]), range(len(EDITS)))
-            for child, found, (branch, _, wanted) in zip(children, verdicts, EDITS):
-                check_equal(found, wanted, f"{branch}: pytest {found.tests}, ruff {found.lints}")
-                check_equal(history(child), [branch, "first"], f"{branch}: no other's commit")
+        with timed(f"{len(EDITS)} attempts, and the merge of the best"):
+            source.best_of(len(EDITS), attempt, merge="/workspace", **OPTIONS)
 
-        untouched = source.files.read("/workspace/stats.py"), history(source)
-        check_equal(untouched, (BUGGY, ["first"]), "the source's checkout is as it was")
+        merged = source.files.read("/workspace/stats.py"), history(source)
+        check_equal(merged, (RIGHT, ["right", "first"]), "the source has the best one's commit")
+        check_equal(sh(source, "git status --short --untracked-files=no"), "", "git sees no more")
 
 
 if __name__ == "__main__":

@@ -13,6 +13,8 @@ PACKAGE = Path(__file__).parent / "src" / "offshoot"
 WRITTEN_TWICE = {"__init__.py", "concurrency.py", "forward.py"}
 REWRITES = [
     (r"\b(async|await) ", ""),
+    (r"\bAwaitable, ", ""),
+    (r"\bAwaitable\[(\w+)\]", r"\1"),
     (r"\bAsync(?=[A-Z])", ""),
     (r"\bStopAsyncIteration\b", "StopIteration"),
     (r"__a(enter|exit|iter|next)__", r"__\1__"),

@@ -126,6 +126,9 @@ def test_a_session_suspends_finds_and_updates_a_sandbox():
         await call("exec_command", **it, args=["getent", "ahostsv4", "b.test"])
         assert (await call("list_connections", **it))["result"][0]["status"] == "refused"
         assert "value" not in str((await call("list_secrets"))["result"])
+        await call("write_file", **it, path="/w/a", content="new\n")
+        assert (await call("diff_sandbox", **it, path="/w", patch=True))["patch"].endswith("+new\n")
+        assert (await call("merge_sandbox", **it, **{"from": "python"}))["result"] == []
         assert "not both" in await call.refusal("update_sandbox", **it, ttl_secs=1, no_ttl=True)
         await call("kill_sandbox", **it)
 

@@ -57,6 +57,13 @@ export class ConflictError extends ControllerError {}
 /** A snapshot already has the tag. */
 export class TagTakenError extends ConflictError {}
 
+/** Both sides of a merge have changed the paths in `conflicts`. Nothing was changed. */
+export class MergeConflictError extends ConflictError {
+  get conflicts(): string[] {
+    return (this.body as { conflicts: string[] }).conflicts;
+  }
+}
+
 /** Nothing in the guest listens on the port. */
 export class PortClosedError extends ConflictError {}
 
@@ -130,6 +137,7 @@ const CLASSES = new Map<string | undefined, typeof ControllerError>([
   ["snapshot_unbootable", ConflictError],
   ["idempotency_key_reused", ConflictError],
   ["tag_taken", TagTakenError],
+  ["merge_conflict", MergeConflictError],
   ["port_closed", PortClosedError],
   ["interrupted", CallInterruptedError],
   ["sandbox_suspended", SandboxSuspendedError],

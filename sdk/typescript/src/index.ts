@@ -3,6 +3,7 @@
 // Node has had this symbol since 18.18. The classes below need it when they are defined.
 import "./dispose.js";
 
+export type { Attempt, BestOfOptions, Winner } from "./best-of.js";
 export { Controller } from "./controller.js";
 export {
   AgentTooOldError,
@@ -14,6 +15,7 @@ export {
   EvalError,
   InternalError,
   InvalidRequestError,
+  MergeConflictError,
   NoDaemonError,
   NotFoundError,
   OffshootError,
@@ -36,7 +38,7 @@ export type { Job, Jobs } from "./jobs.js";
 export type * from "./options.js";
 export type { Forward, Ports } from "./ports.js";
 export type { Output, Process } from "./process.js";
-export { Sandbox, type SandboxGroup } from "./sandbox.js";
+export { type DiffOptions, type MergeOptions, type Relative, Sandbox, type SandboxGroup } from "./sandbox.js";
 export type { Session, Sessions } from "./sessions.js";
 export type { Tunnel } from "./tunnel.js";
 export type {
@@ -46,6 +48,7 @@ export type {
   EvalResult,
   ExecOptions,
   ExecResult,
+  FileChange,
   FileInfo,
   JobInfo,
   Mount,

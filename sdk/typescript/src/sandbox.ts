@@ -1,3 +1,4 @@
+import { type Attempt, type BestOfOptions, type Winner, bestOf } from "./best-of.js";
 import { Controller } from "./controller.js";
 import { ControllerError, EvalError } from "./errors.js";
 import { Events } from "./events.js";
@@ -16,7 +17,7 @@ import type {
 } from "./options.js";
 import { Ports } from "./ports.js";
 import { Process } from "./process.js";
-import { asArgs } from "./requests.js";
+import { asArgs, sandboxPath } from "./requests.js";
 import { Sessions } from "./sessions.js";
 import * as settings from "./settings.js";
 import type {
@@ -24,6 +25,7 @@ import type {
   ConnectionInfo,
   EvalResult,
   ExecResult,
+  FileChange,
   Network,
   PingResult,
   SandboxInfo,
@@ -32,6 +34,23 @@ import type {
 
 /** How the interpreters print the one value whose JSON form is null. */
 const NULLS = ["None", "null", "undefined"];
+
+/** A sandbox or a snapshot, or its id or tag. */
+export type Relative = Sandbox | SnapshotInfo | string;
+
+export interface DiffOptions {
+  /** Only this file, or what is under this folder. The default is `/`. */
+  path?: string;
+  /** The default is the state that the sandbox started from. */
+  against?: Relative;
+}
+
+export interface MergeOptions {
+  /** Only this file, or what is under this folder. The default is `/`. */
+  path?: string;
+  /** Gives the same result or conflict, and changes nothing. */
+  dryRun?: boolean;
+}
 
 /** An array of sandboxes. `await using` kills them all. */
 export interface SandboxGroup extends Array<Sandbox>, AsyncDisposable {
@@ -151,6 +170,38 @@ export class Sandbox implements AsyncDisposable {
     this.info = await this.controller.rollbackSandbox(this.id, tag);
   }
 
+  /** The files that it has changed since it started, or that differ from those of `against`. */
+  diff({ path, against }: DiffOptions = {}): Promise<FileChange[]> {
+    const query = { path, against: against && nameOf(against) };
+    return this.controller.transport.call("GET", sandboxPath(this.id, "/changes"), { query, long: true });
+  }
+
+  /** The same as a patch that `git apply` takes. Its paths are relative to `path`. */
+  patch({ path, against }: DiffOptions = {}): Promise<Uint8Array> {
+    const query = { path, against: against && nameOf(against), format: "patch" };
+    return this.controller.transport.read("GET", sandboxPath(this.id, "/changes"), { query, long: true });
+  }
+
+  /**
+   * Applies a relative's changes to files, and gives what changed here.
+   *
+   * It makes all of them, or none and throws `MergeConflictError`.
+   */
+  async merge(from: Relative, { path, dryRun }: MergeOptions = {}): Promise<FileChange[]> {
+    const call = { json: { from: nameOf(from), path, dry_run: dryRun }, long: true };
+    const route = sandboxPath(this.id, "/merge");
+    return (await this.controller.transport.call<{ applied: FileChange[] }>("POST", route, call)).applied;
+  }
+
+  /**
+   * Runs `attempt` in `n` forks, and keeps the one that scores highest. Of equal scores the first wins.
+   *
+   * There is no winner if every attempt is out. After an error or an abort, no fork is left.
+   */
+  bestOf(n: number, attempt: Attempt, options: BestOfOptions = {}): Promise<Winner | undefined> {
+    return bestOf(this, n, attempt, options);
+  }
+
   /** Saves this sandbox and frees its memory. It keeps its id, and any call wakes it. */
   async suspend(): Promise<void> {
     this.info = await this.controller.suspendSandbox(this.id);
@@ -206,6 +257,11 @@ export class Sandbox implements AsyncDisposable {
   [Symbol.asyncDispose](): Promise<void> {
     return this.kill();
   }
+}
+
+function nameOf(relative: Relative): string {
+  if (relative instanceof Sandbox) return relative.id;
+  return typeof relative === "string" ? relative : relative.tag;
 }
 
 function group(controller: Controller, infos: SandboxInfo[]): SandboxGroup {

@@ -84,6 +84,15 @@ export interface components {
             timed_out: boolean;
             truncated: boolean;
         };
+        FileChange: {
+            /**
+             * @description A file is `modified` if its contents, type, permissions or owner differ.
+             * @enum {string}
+             */
+            change: "added" | "modified" | "deleted";
+            is_dir: boolean;
+            path: string;
+        };
         FileInfo: {
             group: string;
             /** @enum {string} */
@@ -160,6 +169,8 @@ export interface components {
         SandboxEvent: {
             /** @description For `missed`: how many events were lost, if that is known. */
             count?: number;
+            /** @description For `sandbox_started`: how long that took. For `sandbox_branched`: the pause. */
+            duration_us?: number;
             /** @description For `sandbox_failed`: how its guest ended. */
             error?: string;
             /** @description For `sandbox_ended`: `killed`, `expired`, `stopped` or `evicted`. */
@@ -295,7 +306,7 @@ export interface components {
              * @description The kind of an error. A code never changes, and later releases may add codes.
              * @enum {string}
              */
-            code: "invalid_input" | "unauthorized" | "forbidden" | "permission_denied" | "sandbox_not_found" | "snapshot_not_found" | "workspace_not_found" | "not_found" | "route_not_found" | "method_not_allowed" | "request_timeout" | "tag_taken" | "workspace_exists" | "tag_holds_state" | "snapshot_writing" | "has_dependents" | "snapshot_unbootable" | "port_closed" | "interrupted" | "sandbox_suspended" | "sandbox_failed" | "agent_too_old" | "idempotency_key_reused" | "body_too_large" | "unsupported_media_type" | "invalid_body" | "build_failed" | "upgrade_required" | "guest_error" | "storage_error" | "internal" | "busy" | "no_kvm" | "shutting_down" | "secret_not_found" | "authority_not_trusted" | "tenant_not_found" | "tenant_exists" | "tenant_not_empty" | "quota_exceeded";
+            code: "invalid_input" | "unauthorized" | "forbidden" | "permission_denied" | "sandbox_not_found" | "snapshot_not_found" | "workspace_not_found" | "not_found" | "route_not_found" | "method_not_allowed" | "request_timeout" | "tag_taken" | "workspace_exists" | "tag_holds_state" | "snapshot_writing" | "has_dependents" | "snapshot_unbootable" | "port_closed" | "interrupted" | "sandbox_suspended" | "sandbox_failed" | "agent_too_old" | "idempotency_key_reused" | "body_too_large" | "unsupported_media_type" | "invalid_body" | "build_failed" | "upgrade_required" | "guest_error" | "storage_error" | "internal" | "busy" | "no_kvm" | "shutting_down" | "secret_not_found" | "authority_not_trusted" | "tenant_not_found" | "tenant_exists" | "tenant_not_empty" | "quota_exceeded" | "merge_conflict";
             error: string;
             status: number;
             /** @constant */
@@ -335,6 +346,7 @@ export type ConnectionInfo = components['schemas']['ConnectionInfo'];
 export type EvalResult = components['schemas']['EvalResult'];
 export type ExecOptions = components['schemas']['ExecOptions'];
 export type ExecResult = components['schemas']['ExecResult'];
+export type FileChange = components['schemas']['FileChange'];
 export type FileInfo = components['schemas']['FileInfo'];
 export type JobInfo = components['schemas']['JobInfo'];
 export type JobOutput = components['schemas']['JobOutput'];

@@ -1,5 +1,6 @@
 """Client for Offshoot: fork() for microVMs."""
 
+from ._async.best_of import AsyncWinner
 from ._async.controller import AsyncController
 from ._async.events import AsyncEvents
 from ._async.forward import AsyncForward
@@ -8,6 +9,7 @@ from ._async.process import AsyncProcess
 from ._async.sandbox import AsyncSandbox, AsyncSandboxGroup
 from ._async.sessions import AsyncSession
 from ._async.tunnel import AsyncTunnel
+from ._sync.best_of import Winner
 from ._sync.controller import Controller
 from ._sync.events import Events
 from ._sync.forward import Forward
@@ -26,6 +28,7 @@ from .errors import (
     EvalError,
     InternalError,
     InvalidRequestError,
+    MergeConflictError,
     NoDaemonError,
     NotFoundError,
     OffshootError,
@@ -47,6 +50,7 @@ from .results import CommandResult, EvalResult, Output
 from .wire import (
     BranchMode,
     ConnectionInfo,
+    FileChange,
     FileInfo,
     JobInfo,
     Mount,
@@ -74,6 +78,7 @@ __all__ = [
     "AsyncSandboxGroup",
     "AsyncSession",
     "AsyncTunnel",
+    "AsyncWinner",
     "BranchMode",
     "BuildFailedError",
     "BusyError",
@@ -86,12 +91,14 @@ __all__ = [
     "EvalError",
     "EvalResult",
     "Events",
+    "FileChange",
     "FileInfo",
     "Forward",
     "InternalError",
     "InvalidRequestError",
     "Job",
     "JobInfo",
+    "MergeConflictError",
     "Mount",
     "Network",
     "NoDaemonError",
@@ -124,4 +131,5 @@ __all__ = [
     "UnauthorizedError",
     "UnavailableError",
     "UpdateOptions",
+    "Winner",
 ]

@@ -71,6 +71,14 @@ class TagTakenError(ConflictError):
     """A snapshot already has the tag."""
 
 
+class MergeConflictError(ConflictError):
+    """Both sides of a merge have changed the paths in `conflicts`. Nothing was changed."""
+
+    @property
+    def conflicts(self) -> list[str]:
+        return list(self.body["conflicts"])
+
+
 class PortClosedError(ConflictError):
     """Nothing in the guest listens on the port."""
 
@@ -154,6 +162,7 @@ _CLASSES: dict[str | None, type[ControllerError]] = {
     "snapshot_unbootable": ConflictError,
     "idempotency_key_reused": ConflictError,
     "tag_taken": TagTakenError,
+    "merge_conflict": MergeConflictError,
     "port_closed": PortClosedError,
     "interrupted": CallInterruptedError,
     "sandbox_suspended": SandboxSuspendedError,

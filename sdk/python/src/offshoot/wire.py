@@ -62,6 +62,15 @@ class ExecReply(TypedDict):
     truncated: bool
 
 
+class FileChange(TypedDict):
+    change: Literal["added", "modified", "deleted"]
+    """
+    A file is `modified` if its contents, type, permissions or owner differ.
+    """
+    is_dir: bool
+    path: str
+
+
 class FileInfo(TypedDict):
     group: str
     kind: Literal["file", "dir", "other"]
@@ -160,6 +169,10 @@ class SandboxEvent(TypedDict):
     count: NotRequired[int]
     """
     For `missed`: how many events were lost, if that is known.
+    """
+    duration_us: NotRequired[int]
+    """
+    For `sandbox_started`: how long that took. For `sandbox_branched`: the pause.
     """
     error: NotRequired[str]
     """

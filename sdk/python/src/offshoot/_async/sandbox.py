@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import builtins
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from .. import _settings
-from .._requests import command_body
+from .._requests import command_body, present, sandbox_path
 from ..errors import ControllerError, EvalError, OffshootError
 from ..results import CommandResult, EvalResult
 from ..wire import (
     ConnectionInfo,
+    FileChange,
     Network,
     Pong,
     SandboxInfo,
@@ -20,6 +21,7 @@ from ..wire import (
     SpawnOptions,
     UpdateOptions,
 )
+from .best_of import AsyncWinner, best_of
 from .commands import AsyncCommands
 from .controller import AsyncController
 from .events import AsyncEvents
@@ -231,6 +233,60 @@ class AsyncSandbox:
         tag = snapshot if isinstance(snapshot, str) else snapshot["tag"]
         self._info = await self.controller.rollback_sandbox(self.id, tag)
 
+    async def diff(
+        self, against: AsyncSandbox | SnapshotInfo | str | None = None, *, path: str | None = None
+    ) -> builtins.list[FileChange]:
+        """The files that it has changed since it started, or that differ in `against`."""
+        route, query = sandbox_path(self.id, "/changes"), present(against=_name(against), path=path)
+        changes = await self.controller._transport.call("GET", route, params=query, long=True)
+        return builtins.list(changes)
+
+    async def patch(
+        self, against: AsyncSandbox | SnapshotInfo | str | None = None, *, path: str | None = None
+    ) -> bytes:
+        """The same as a patch that `git apply` takes. Its paths are relative to `path`."""
+        route = sandbox_path(self.id, "/changes")
+        query = present(against=_name(against), path=path, format="patch")
+        return await self.controller._transport.read("GET", route, params=query, long=True)
+
+    async def merge(
+        self,
+        other: AsyncSandbox | SnapshotInfo | str,
+        *,
+        path: str | None = None,
+        dry_run: bool = False,
+    ) -> builtins.list[FileChange]:
+        """Applies a relative's changes to files, and gives what changed here.
+
+        It makes all of them, or none and raises `MergeConflictError`.
+        """
+        route = sandbox_path(self.id, "/merge")
+        body = {"from": _name(other), "path": path, "dry_run": dry_run}
+        reply = await self.controller._transport.call("POST", route, json=body, long=True)
+        return builtins.list(reply["applied"])
+
+    async def best_of(
+        self,
+        n: int,
+        attempt: Callable[[AsyncSandbox, int], Awaitable[Any]],
+        *,
+        concurrency: int = 8,
+        merge: str | None = None,
+        memory_limit_mib: int | None = None,
+        **options: Unpack[SpawnOptions],
+    ) -> AsyncWinner | None:
+        """Runs `attempt` in `n` forks, each with its number, and keeps the one that scores highest.
+
+        The score is what `attempt` returns. None is out, and of equal scores the first wins. With
+        `merge`, the winner's changes under that path are merged here, and it is killed too. After
+        an error or a cancel, no fork is left.
+        """
+
+        def fork() -> Awaitable[AsyncSandboxGroup]:
+            return self.fork(n, memory_limit_mib=memory_limit_mib, **options)
+
+        return await best_of(self, fork, attempt, concurrency, merge)
+
     async def suspend(self) -> None:
         """Saves this sandbox and frees its memory. It keeps its id, and any call wakes it."""
         self._info = await self.controller.suspend_sandbox(self.id)
@@ -295,6 +351,12 @@ class AsyncSandbox:
             tag, limit, options = self._request
             infos = await self.controller.spawn_sandboxes(tag, memory_limit_mib=limit, **options)
             self._info = infos[0]
+
+
+def _name(relative: AsyncSandbox | SnapshotInfo | str | None) -> str | None:
+    if isinstance(relative, AsyncSandbox):
+        return relative.id
+    return relative["tag"] if isinstance(relative, dict) else relative
 
 
 class AsyncSandboxGroup(list[AsyncSandbox]):

@@ -4,15 +4,16 @@
 from __future__ import annotations
 
 import builtins
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from .. import _settings
-from .._requests import command_body
+from .._requests import command_body, present, sandbox_path
 from ..errors import ControllerError, EvalError, OffshootError
 from ..results import CommandResult, EvalResult
 from ..wire import (
     ConnectionInfo,
+    FileChange,
     Network,
     Pong,
     SandboxInfo,
@@ -21,6 +22,7 @@ from ..wire import (
     SpawnOptions,
     UpdateOptions,
 )
+from .best_of import Winner, best_of
 from .commands import Commands
 from .controller import Controller
 from .events import Events
@@ -228,6 +230,60 @@ class Sandbox:
         tag = snapshot if isinstance(snapshot, str) else snapshot["tag"]
         self._info = self.controller.rollback_sandbox(self.id, tag)
 
+    def diff(
+        self, against: Sandbox | SnapshotInfo | str | None = None, *, path: str | None = None
+    ) -> builtins.list[FileChange]:
+        """The files that it has changed since it started, or that differ in `against`."""
+        route, query = sandbox_path(self.id, "/changes"), present(against=_name(against), path=path)
+        changes = self.controller._transport.call("GET", route, params=query, long=True)
+        return builtins.list(changes)
+
+    def patch(
+        self, against: Sandbox | SnapshotInfo | str | None = None, *, path: str | None = None
+    ) -> bytes:
+        """The same as a patch that `git apply` takes. Its paths are relative to `path`."""
+        route = sandbox_path(self.id, "/changes")
+        query = present(against=_name(against), path=path, format="patch")
+        return self.controller._transport.read("GET", route, params=query, long=True)
+
+    def merge(
+        self,
+        other: Sandbox | SnapshotInfo | str,
+        *,
+        path: str | None = None,
+        dry_run: bool = False,
+    ) -> builtins.list[FileChange]:
+        """Applies a relative's changes to files, and gives what changed here.
+
+        It makes all of them, or none and raises `MergeConflictError`.
+        """
+        route = sandbox_path(self.id, "/merge")
+        body = {"from": _name(other), "path": path, "dry_run": dry_run}
+        reply = self.controller._transport.call("POST", route, json=body, long=True)
+        return builtins.list(reply["applied"])
+
+    def best_of(
+        self,
+        n: int,
+        attempt: Callable[[Sandbox, int], Any],
+        *,
+        concurrency: int = 8,
+        merge: str | None = None,
+        memory_limit_mib: int | None = None,
+        **options: Unpack[SpawnOptions],
+    ) -> Winner | None:
+        """Runs `attempt` in `n` forks, each with its number, and keeps the one that scores highest.
+
+        The score is what `attempt` returns. None is out, and of equal scores the first wins. With
+        `merge`, the winner's changes under that path are merged here, and it is killed too. After
+        an error or a cancel, no fork is left.
+        """
+
+        def fork() -> SandboxGroup:
+            return self.fork(n, memory_limit_mib=memory_limit_mib, **options)
+
+        return best_of(self, fork, attempt, concurrency, merge)
+
     def suspend(self) -> None:
         """Saves this sandbox and frees its memory. It keeps its id, and any call wakes it."""
         self._info = self.controller.suspend_sandbox(self.id)
@@ -292,6 +348,12 @@ class Sandbox:
             tag, limit, options = self._request
             infos = self.controller.spawn_sandboxes(tag, memory_limit_mib=limit, **options)
             self._info = infos[0]
+
+
+def _name(relative: Sandbox | SnapshotInfo | str | None) -> str | None:
+    if isinstance(relative, Sandbox):
+        return relative.id
+    return relative["tag"] if isinstance(relative, dict) else relative
 
 
 class SandboxGroup(list[Sandbox]):
