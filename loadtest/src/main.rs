@@ -86,6 +86,9 @@ pub struct Options {
     /// How much goes through the disk, the network and a file, each way
     #[arg(long, default_value_t = 32, value_parser = value_parser!(u16).range(1..=1024))]
     transfer_mib: u16,
+    /// The files in the larger image of a diff. The smaller has a tenth of them
+    #[arg(long, default_value_t = 100_000)]
+    diff_files: usize,
     /// How often a slow figure is taken. Quick ones are taken a multiple of that
     #[arg(long, default_value_t = 3, value_parser = value_parser!(u16).range(1..))]
     repeats: u16,

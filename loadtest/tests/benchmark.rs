@@ -9,7 +9,7 @@ use serde_json::Value;
 fn figures(rig: &str) -> Vec<Value> {
     let dir = tempfile::tempdir().unwrap();
     let small = "--json -n 2 --repeats 1 --cycles 4 --dirty-mib 2 --transfer-mib 1 \
-        --written-mib 4 --steps 3 --rest-secs 1 --svg chart.svg";
+        --written-mib 4 --steps 3 --diff-files 1 --rest-secs 1 --svg chart.svg";
     let mut command = Command::new(env!("CARGO_BIN_EXE_offshoot-loadtest"));
     command.args(["--rig", rig]).args(small.split(' ')).current_dir(dir.path());
 
@@ -35,5 +35,5 @@ fn the_native_rig_compares_each_figure() {
 #[test]
 #[ignore = "long"]
 fn the_linux_rig_takes_each_figure() {
-    assert_eq!(figures("linux").len(), 31);
+    assert_eq!(figures("linux").len(), 32);
 }

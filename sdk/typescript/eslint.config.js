@@ -7,9 +7,9 @@ import typescript from "typescript-eslint";
 export default defineConfig(
   js.configs.recommended,
   { languageOptions: { globals: globals.node } },
-  { files: ["**/*.{ts,mts,cts}"], extends: [typescript.configs.recommended] },
+  { files: ["**/*.{ts,tsx,mts,cts}"], extends: [typescript.configs.recommended] },
   {
-    files: ["sdk/typescript/src/**/*.ts"],
+    files: ["sdk/typescript/src/**/*.ts", "console/src/**/*.{ts,tsx}"],
     extends: [typescript.configs.recommendedTypeChecked],
     languageOptions: { parserOptions: { projectService: true } },
   },

@@ -85,6 +85,7 @@ pub fn measure(
             Part::Memory => rig.freed_memory(report).and_then(|()| rig.huge_pages(report)),
             Part::Rollout => rig.rollout(report),
             Part::Transfers => rig.transfers(report),
+            Part::Diff => rig.diff(report),
             Part::Scale => rig.scale(report),
             Part::Pause => rig.pause(report),
             Part::LargeGuest => rig.large_guest(report),

@@ -1,6 +1,7 @@
 //! The measurements. Each clock starts before the first request, and every answer is checked.
 
 mod branching;
+mod diffing;
 mod footprint;
 mod linux;
 mod native;
@@ -57,6 +58,8 @@ pub enum Part {
     Calls,
     /// Files and mounts, against TCP
     Transfers,
+    /// A diff, in a small image and in a large one
+    Diff,
 }
 
 pub fn parts(rig: Rig) -> &'static [Part] {
@@ -65,7 +68,7 @@ pub fn parts(rig: Rig) -> &'static [Part] {
         Rig::Native => &[One, Wake, FanOut, Pause, LaterPause, Scale, Cycles, Suspended],
         Rig::Linux => &[
             One, Wake, FanOut, Idle, Memory, Pause, LargeGuest, Fork, Rollout, Chain, Scale, Work,
-            Calls, Transfers,
+            Calls, Transfers, Diff,
         ],
     }
 }
