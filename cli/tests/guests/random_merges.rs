@@ -106,7 +106,8 @@ async fn check(seeds: Range<u32>) -> usize {
         assert!(repository.git("checkout -b theirs") && repository.git("add ."));
         assert!(repository.git("commit --allow-empty -m edit"));
         repository.commit("checkout -b ours base", &ours);
-        let is_clean = repository.git("merge -X no-renames --no-edit theirs");
+        // The default strategy of git 2.47 looks for renames whatever it is told.
+        let is_clean = repository.git("merge -s recursive -X no-renames -X histogram theirs");
 
         let applied = one.merge_with(&other.0, MergeOptions::default().path("/w")).await;
         let merged = tree_of(one).await;
@@ -127,11 +128,12 @@ async fn check(seeds: Range<u32>) -> usize {
 
 #[tokio::test]
 async fn random_edits_compare_and_merge_as_they_should() {
-    assert!(check(0..3).await > 0);
+    // With seed 10, one side changes the mode of a file to which the other has given a second name.
+    assert!(check(9..12).await > 0);
 }
 
 #[tokio::test]
 #[ignore = "long"]
 async fn many_random_edits_compare_and_merge_as_they_should() {
-    assert!((10..60).contains(&check(3..63).await));
+    assert!((10..60).contains(&check(0..60).await));
 }

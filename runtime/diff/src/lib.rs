@@ -1,6 +1,7 @@
 //! The parts of a diff and a merge that need no guest: the [`patch`] of a file, the [`plan`] of a merge,
 //! and combining the edits to a [`text`].
 
+mod histogram;
 pub mod patch;
 pub mod path;
 pub mod plan;

@@ -7,7 +7,8 @@ use flate2::write::ZlibEncoder;
 use offshoot_agent::protocol::compare::Facts;
 use sha1::{Digest, Sha1};
 
-use crate::text::{Hunk, hunks, is_binary, lines};
+use crate::histogram::{Hunk, hunks};
+use crate::text::{is_binary, lines};
 
 const CONTEXT: usize = 3;
 const BASE85: &[u8; 85] =

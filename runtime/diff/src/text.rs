@@ -1,18 +1,11 @@
-//! Texts as lines: where two differ, and combining two sets of edits to one.
+//! Texts as lines, and combining two sets of edits to one.
 
 use std::ops::Range;
 
-use imara_diff::{Algorithm, Diff, InternedInput};
+use crate::histogram::{Hunk, hunks};
 
 /// Git looks at as many bytes.
 const SNIFFED: usize = 8000;
-
-/// Lines of the old text, and those of the new one that take their place.
-#[derive(Debug, Clone)]
-pub(crate) struct Hunk {
-    pub old: Range<usize>,
-    pub new: Range<usize>,
-}
 
 pub(crate) fn is_binary(bytes: &[u8]) -> bool {
     bytes[..bytes.len().min(SNIFFED)].contains(&0)
@@ -20,17 +13,6 @@ pub(crate) fn is_binary(bytes: &[u8]) -> bool {
 
 pub(crate) fn lines(text: &[u8]) -> Vec<&[u8]> {
     text.split_inclusive(|byte| *byte == b'\n').collect()
-}
-
-/// It uses the algorithm of `git merge`.
-pub(crate) fn hunks(old: &[&[u8]], new: &[&[u8]]) -> Vec<Hunk> {
-    let mut input = InternedInput::default();
-    input.update_before(old.iter().copied());
-    input.update_after(new.iter().copied());
-    let mut diff = Diff::compute(Algorithm::Histogram, &input);
-    diff.postprocess_no_heuristic(&input);
-    let wide = |lines: Range<u32>| lines.start as usize..lines.end as usize;
-    diff.hunks().map(|hunk| Hunk { old: wide(hunk.before), new: wide(hunk.after) }).collect()
 }
 
 /// One side's lines in place of some of the base's.
@@ -95,6 +77,21 @@ fn combine<'a>(
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn long_texts_whose_lines_all_repeat_or_alternate_merge_too() {
+        let text = |line: &dyn Fn(usize) -> String| String::from_iter((0..20_000).map(line));
+        let edits = [|at| format!("{}\n", at % 2), |at: usize| format!("{at}\n")];
+        for line in edits {
+            let (base, ours) =
+                (text(&line), text(&|at| if at % 5 == 4 { "x\n".into() } else { line(at) }));
+            let theirs = format!("top\n{base}");
+
+            let merged = merge(base.as_bytes(), ours.as_bytes(), theirs.as_bytes());
+
+            assert!(merged == Some(format!("top\n{ours}").into()));
+        }
+    }
 
     #[test]
     fn edits_to_different_lines_combine_and_others_conflict() {

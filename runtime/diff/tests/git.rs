@@ -20,9 +20,9 @@ fn git(dir: &Path, args: &[&str]) -> Output {
     git.args(args).current_dir(dir).output().unwrap()
 }
 
-/// Code has lines that repeat, such as empty ones, between lines that do not.
+/// Most lines repeat, which gives a diff many right answers.
 fn line() -> impl Strategy<Value = String> {
-    prop_oneof![1 => "[ }]\n", 2 => "[a-z]{2}\n"]
+    prop_oneof![3 => "[ }]\n", 1 => "[a-z]{2}\n"]
 }
 
 /// A text, and two that each have a few edits.

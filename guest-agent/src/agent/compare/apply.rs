@@ -5,7 +5,7 @@
 
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, Read};
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt, lchown, symlink};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, lchown, symlink};
 use std::path::{Path, PathBuf};
 
 use offshoot_agent::early::doing;
@@ -68,11 +68,16 @@ fn stage(edits: &[Edit], contents: &[(u32, u64)], mut inflow: Inflow<'_>) -> io:
     }
     // This fails unless the host has said that all has come.
     io::copy(&mut inflow, &mut io::sink())?;
-    for (index, Edit { old, new, .. }) in edits.iter().enumerate() {
+    for (index, Edit { path: present, old, new }) in edits.iter().enumerate() {
         let (Some(new), path) = (new, staged(index)) else { continue };
+        let keeps_contents = old.as_ref().is_some_and(|old| old.has_contents_of(new));
         match FileType::from_raw_mode(new.mode) {
             FileType::RegularFile if path.exists() => {}
-            _ if old.as_ref().is_some_and(|old| old.has_contents_of(new)) => continue,
+            // A new mode or owner must not reach the file's other names.
+            FileType::RegularFile if keeps_contents && has_other_names(to_path(present)) => {
+                fs::copy(to_path(present), &path)?;
+            }
+            FileType::RegularFile | FileType::Directory if keeps_contents => continue,
             FileType::Directory => fs::create_dir(&path)?,
             FileType::Symlink => symlink(to_path(&new.target), &path)?,
             kind => mknodat(CWD, &path, kind, Mode::empty(), new.size)?,
@@ -80,6 +85,10 @@ fn stage(edits: &[Edit], contents: &[(u32, u64)], mut inflow: Inflow<'_>) -> io:
         describe(&path, new)?;
     }
     Ok(())
+}
+
+fn has_other_names(path: &Path) -> bool {
+    path.symlink_metadata().is_ok_and(|found| found.is_file() && found.nlink() > 1)
 }
 
 /// The owner comes first, since a new one clears the setuid bit.
