@@ -69,7 +69,8 @@ fn copy_out(client: &Client, id: &str, from: &str, to: &str) -> Result<String> {
     let (dir, name) = place(from, name, found.kind == FileKind::Dir, to, Path::new(to).is_dir())?;
     let archive = client.read_tar(id, from)?;
     fs::create_dir_all(dir).with_context(|| format!("cannot create {}", dir.display()))?;
-    Destination { dir, only: Some((top, name)), owner: None }.unpack(archive)?;
+    Destination { dir, only: Some((top, name)), owner: None, takes_sparse_files: false }
+        .unpack(archive)?;
     Ok(dir.join(name).display().to_string())
 }
 

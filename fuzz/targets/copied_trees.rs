@@ -12,7 +12,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     fs::create_dir(&dir).and(fs::write(&secret, "secret")).unwrap();
     symlink("../s", dir.join("l")).and(symlink("..", dir.join("u"))).unwrap();
 
-    let destination = Destination { dir: &dir, only: None, owner: None };
+    let destination = Destination { dir: &dir, only: None, owner: None, takes_sparse_files: false };
     let _ = destination.unpack(&offshoot_fuzz::sealed(bytes)[..]);
 
     assert_eq!(fs::read(&secret).unwrap(), b"secret");

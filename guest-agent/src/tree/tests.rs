@@ -27,7 +27,31 @@ fn archive(entries: &[(EntryType, &str, &str)]) -> Vec<u8> {
 }
 
 fn unpack_out(dir: &Path, archive: &[u8]) -> io::Result<()> {
-    Destination { dir, only: Some(("out".as_ref(), "copy".as_ref())), owner: None }.unpack(archive)
+    let only = Some(("out".as_ref(), "copy".as_ref()));
+    Destination { dir, only, owner: None, takes_sparse_files: false }.unpack(archive)
+}
+
+#[test]
+fn a_sparse_entry_is_expanded_only_where_it_is_wanted() {
+    let (dir, mut header) = (tempfile::tempdir().unwrap(), Header::new_gnu());
+    let (dir, len) = (dir.path(), 1 << 20);
+    header.set_path("out").unwrap();
+    header.set_entry_type(EntryType::GNUSparse);
+    header.set_mode(0o644);
+    header.set_size(0);
+    let gnu = header.as_gnu_mut().unwrap();
+    gnu.set_real_size(len);
+    gnu.sparse[0].set_offset(len);
+    gnu.sparse[0].set_length(0);
+    header.set_cksum();
+
+    let error = unpack_out(dir, header.as_bytes()).unwrap_err().to_string();
+    assert!(error.contains("sparse entry"), "{error}");
+    assert_eq!(fs::read_dir(dir).unwrap().count(), 0);
+
+    let in_a_guest = Destination { dir, only: None, owner: None, takes_sparse_files: true };
+    in_a_guest.unpack(&header.as_bytes()[..]).unwrap();
+    assert_eq!(dir.join("out").metadata().unwrap().len(), len);
 }
 
 #[test]

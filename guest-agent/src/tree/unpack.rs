@@ -32,6 +32,8 @@ pub struct Destination<'a> {
     pub only: Option<(&'a OsStr, &'a OsStr)>,
     /// The user and the group of what is made.
     pub owner: Option<(u32, u32)>,
+    /// A sparse entry is written with zeros for its holes, so a few bytes of it can fill a disk.
+    pub takes_sparse_files: bool,
 }
 
 impl Destination<'_> {
@@ -111,6 +113,9 @@ impl Destination<'_> {
         let replacement = match entry.header().entry_type() {
             EntryType::Directory => {
                 return Ok(fchmod(self.enter(top, names)?, Mode::from_raw_mode(mode | OWNER_ALL))?);
+            }
+            EntryType::GNUSparse if !self.takes_sparse_files => {
+                return Err(io::Error::other("it is a sparse entry, which no agent sends"));
             }
             EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
                 let (replacement, file) = Replacement::file(&dir)?;

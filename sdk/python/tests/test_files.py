@@ -2,6 +2,7 @@
 
 import io
 import os
+import subprocess
 
 import pytest
 from offshoot import ControllerError, OffshootError, _tar
@@ -86,3 +87,16 @@ def test_a_guests_tar_writes_nothing_outside_the_folder(name, tmp_path):
         _tar.unpack(io.BytesIO(b"".join(_tar.pack(entries))), tmp_path / "copy")
 
     assert sorted(os.listdir(tmp_path)) == ["copy", "link"]
+
+
+@pytest.mark.parametrize("form", ["gnu", "pax"])
+def test_a_small_tar_of_a_guests_does_not_become_a_large_file(form, tmp_path):
+    (tmp_path / "top").mkdir()
+    with (tmp_path / "top/holes").open("wb") as file:
+        file.truncate(1 << 20)
+    tar = subprocess.check_output(["tar", "-cS", "--format", form, "top"], cwd=tmp_path)
+
+    with pytest.raises(OffshootError, match="sparse entry"):
+        _tar.unpack(io.BytesIO(tar), tmp_path / "copy")
+
+    assert os.listdir(tmp_path / "copy") == []

@@ -199,7 +199,8 @@ fn require_readable(top: &Path, kind: fs::FileType) -> io::Result<()> {
 fn unpack(dir: &Path, owner: Owner, caller: &mut Caller) -> io::Result<Reply> {
     make_dir(dir, owner)?;
     caller.send(&Reply::Done);
-    Destination { dir, only: None, owner }.unpack(Inflow::new(caller.connection()))?;
+    Destination { dir, only: None, owner, takes_sparse_files: true }
+        .unpack(Inflow::new(caller.connection()))?;
     one_entry(dir)
 }
 

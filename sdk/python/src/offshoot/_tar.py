@@ -94,6 +94,8 @@ def unpack(tar: IO[bytes], folder: Path) -> None:
             names = member.name.split("/")[1:]
             if any(name in ("", ".", "..") or Path(name).name != name for name in names):
                 raise OffshootError(f"{member.name!r} would lead out of {folder}")
+            if member.issparse():
+                raise OffshootError(f"{member.name!r} is a sparse entry, which no agent sends")
             if member.isdir() and names:
                 _enter(folder, names).chmod(member.mode & 0o777 | stat.S_IRWXU)
             elif (member.isreg() or member.issym()) and names:
