@@ -1,5 +1,6 @@
 import type { JSX } from "preact";
 import { useMemo, useRef, useState } from "preact/hooks";
+import { type Version, ask } from "./api";
 import { type Member, ancestry, family } from "./family";
 import { type Fleet, useFleet } from "./fleet";
 import { duration, size } from "./format";
@@ -7,7 +8,7 @@ import { SandboxPanel } from "./SandboxPanel";
 import { signOut } from "./sign-in";
 import { SnapshotPanel } from "./SnapshotPanel";
 import { Tree } from "./Tree";
-import { Problem } from "./work";
+import { Problem, useLoad } from "./work";
 
 export function App({ tenant }: { tenant: string | null }): JSX.Element {
   const { fleet, isConnected } = useFleet();
@@ -46,12 +47,14 @@ export function App({ tenant }: { tenant: string | null }): JSX.Element {
 
 function Totals({ fleet: { sandboxes, means } }: { fleet: Fleet }): JSX.Element {
   const having = (status: string): string => sandboxes.filter((it) => it.status === status).length.toLocaleString();
+  const version = useLoad((signal) => ask<Version>("GET", "/version", { signal }), []);
   const totals = {
     Running: having("running"),
     Suspended: having("suspended"),
     Memory: size(sandboxes.reduce((sum, it) => sum + (it.usage?.memory_bytes ?? 0), 0)),
     "Mean spawn": means.spawn === undefined ? "–" : duration(means.spawn),
     "Mean pause": means.pause === undefined ? "–" : duration(means.pause),
+    ...(version.value?.accel === "emulated" && { Host: "Emulated" }),
   };
   return (
     <dl class="totals">

@@ -3,7 +3,7 @@
 import type { JSX } from "preact";
 import { useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
 import { type Member, type Row, labelsOf, rowsOf } from "./family";
-import { size } from "./format";
+import { shortId, size } from "./format";
 
 /** As in style.css. */
 const ROW_HEIGHT = 32;
@@ -111,7 +111,9 @@ function Item({ row: { member, depth, place, lines }, isSelected, isOpen, select
       <span class={`node ${isOpen ? "open" : ""}`}>
         <span class={`mark ${member.kind} ${status}`} />
       </span>
-      <span class="name">{member.name}</span>
+      <span class="name" title={member.name}>
+        {member.kind === "sandbox" ? shortId(member.name) : member.name}
+      </span>
       {isOpen !== undefined && (
         <span class="toggle" aria-hidden="true" onClick={() => toggle(member)}>
           {isOpen ? "▾" : "▸"} {member.children.length}

@@ -17,6 +17,11 @@ export function count(number: number, noun: string): string {
   return `${number.toLocaleString()} ${noun}${number === 1 ? "" : "s"}`;
 }
 
+/** Ids differ at their ends. */
+export function shortId(id: string): string {
+  return `sb-…${id.slice(-6)}`;
+}
+
 export function sentence(text: string): string {
   return text.charAt(0).toUpperCase() + text.slice(1) + (text.endsWith(".") ? "" : ".");
 }

@@ -83,7 +83,7 @@ export class Rig {
 }
 
 export function row(page, name) {
-  return page.getByRole("treeitem").filter({ has: page.getByText(name, { exact: true }) });
+  return page.getByRole("treeitem").filter({ has: page.getByTitle(name, { exact: true }) });
 }
 
 export function button(scope, name) {
