@@ -11,7 +11,7 @@ from pathlib import Path
 import tomllib
 from mcp import ClientSession, StdioServerParameters
 from mcp.client.stdio import stdio_client
-from programs import REPOSITORY, samples
+from programs import REPOSITORY, run, samples
 
 PNG = base64.b64encode(b"\x89PNG\r\n\x1a\n...").decode()
 
@@ -98,6 +98,23 @@ def test_a_session_works_forks_and_rolls_back():
             await main(call)
 
     asyncio.run(session())
+
+
+def test_a_session_with_a_tenants_key_sees_nothing_of_the_administrators(guest):
+    async def main(key):
+        async with serving(OFFSHOOT_TOKEN=key) as call:
+            assert (await call("list_sandboxes"))["result"] == []
+            assert (await call("list_snapshots"))["result"] == []
+            ours = await call.refusal("exec_command", sandbox_id=guest.id, args=["true"])
+            absent = await call.refusal("exec_command", sandbox_id="sb-absent", args=["true"])
+            assert ours == absent.replace("sb-absent", guest.id)
+
+    tenant = [os.environ["OFFSHOOT"], "tenant"]
+    run([*tenant, "create", "model"])
+    try:
+        asyncio.run(main(run([*tenant, "key", "model"]).strip()))
+    finally:
+        run([*tenant, "rm", "model"])
 
 
 def test_a_session_suspends_finds_and_updates_a_sandbox():
