@@ -147,8 +147,10 @@ async fn connect(found: E2bSandbox, Connect { timeout, memory, size }: Connect) 
         false => (StatusCode::OK, SandboxUpdate::default().ttl_at_least(timeout)),
     };
     match found.sandbox.update(update).await {
-        // Another client has paused it since.
-        Ok(()) | Err(Error::SandboxSuspended(_)) => Ok(json(status, &listing::with_tokens(&found))),
+        // It may have been paused or ended since. The wake has happened all the same.
+        Ok(()) | Err(Error::SandboxSuspended(_) | Error::SandboxNotFound(_)) => {
+            Ok(json(status, &listing::with_tokens(&found)))
+        }
         Err(error) => Err(error.into()),
     }
 }
