@@ -50,8 +50,10 @@ start_daemon_with_python() {
     start_daemon
 }
 
+# Exits with the given status, or with that of the last command.
+# shellcheck disable=SC2120
 stop_daemon() {
-    local status=$?
+    local status=${1:-$?}
     "$OFFSHOOT" stop || status=1
     [ "$status" -eq 0 ] || tail -n 40 "$OFFSHOOT_TEST_WORK/daemon.log" >&2
     rm -rf "$OFFSHOOT_TEST_WORK"

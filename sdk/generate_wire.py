@@ -26,6 +26,7 @@ SHARED_NAMES = {
     "JobOutput": "JobOutput",
     "Mount": "Mount",
     "Network": "Network",
+    "Node": "NodeInfo",
     "Sandbox": "SandboxInfo",
     "Secret": "SecretInfo",
     "Session": "SessionInfo",

@@ -55,3 +55,10 @@ pub use model::{
     SpawnOptions, Tag, TenantInfo, TenantLimits, WorkspaceInfo, WorkspaceStatus,
 };
 pub use ractor;
+
+/// A runtime as a node of a cluster. It is for Offshoot's own gateway.
+#[doc(hidden)]
+pub mod node {
+    pub use crate::handles::{Node, Parcel, tag_of_pack};
+    pub use crate::model::node::*;
+}

@@ -1,11 +1,12 @@
 //! Offshoot's HTTP API: the [`gateway`] that serves it, its [`types`], and a blocking [`client`].
 //!
 //! The gateway passes each request to one of two APIs: `v1`, which is Offshoot's own, or `e2b`. Both
-//! are built on `http`, which knows no route.
+//! are built on `http`, which knows no route. [`cluster`] serves the same APIs over many daemons.
 //!
 //! The routes are the stable interface. This crate is the daemon's own, and is not.
 
 pub mod client;
+pub mod cluster;
 mod e2b;
 pub mod gateway;
 mod http;

@@ -43,9 +43,13 @@ impl Identity {
 }
 
 pub(crate) fn connector() -> Result<TlsConnector, rustls::Error> {
+    Ok(Arc::new(client_config()?).into())
+}
+
+pub(crate) fn client_config() -> Result<ClientConfig, rustls::Error> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(ROOTS.iter().cloned());
     let config = ClientConfig::builder_with_provider(default_provider().into())
         .with_safe_default_protocol_versions()?;
-    Ok(Arc::new(config.with_root_certificates(roots).with_no_client_auth()).into())
+    Ok(config.with_root_certificates(roots).with_no_client_auth())
 }

@@ -5,6 +5,7 @@ mod bench;
 mod boot;
 mod build;
 mod cache;
+mod cluster;
 mod compare;
 mod connect;
 mod copy;
@@ -98,6 +99,9 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
             Ok(io::stdout().write_all(&script)?)
         }
         Verb::Openapi => Printer { json: true }.result(offshoot_api::openapi(), String::new),
+        Verb::Gateway(args) => cluster::gateway(args),
+        Verb::Nodes => cluster::nodes(&daemon, out),
+        Verb::Drain { name, undo } => cluster::drain(&daemon, &name, undo, out),
         Verb::Start => connect::start(&daemon),
         Verb::SecurityProfile { kind } => security_profile::print(kind),
         Verb::Stop => stop::run(&config, &daemon),

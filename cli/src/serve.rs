@@ -102,23 +102,14 @@ pub fn run(config: &Config, args: Serve) -> Result<ExitCode> {
     }
     let mut claim = Claim::take(&config.home)?;
     let secrets = Secrets::read(config, &args)?;
-    let scheme = secrets.identity()?.map_or("http", |_| "https");
+    let serves_tls = secrets.identity()?.is_some();
     let audit = args.audit_log.clone().unwrap_or_else(|| config.home.join(home::AUDIT_LOG));
     let audit =
         AuditLog::open(&audit).with_context(|| format!("cannot open {}", audit.display()))?;
     let listener = listen(&args.bind, secrets.token.is_some())?;
-    let address = listener.local_addr()?;
-    if !address.ip().is_loopback() && secrets.tls.is_none() {
-        eprintln!("warning: without --tls-cert, the token crosses the network in the clear");
-    }
-    let url = format!("{scheme}://{address}");
+    let url = url_of(&listener, serves_tls)?;
     claim.announce(&url)?;
-    let announce = || {
-        eprintln!("Offshoot is listening on {url}");
-        if let Err(error) = tell_systemd() {
-            eprintln!("warning: cannot tell systemd that the daemon is ready: {error}");
-        }
-    };
+    let announce = || announce(&url);
 
     let probed = match args.accel {
         AccelChoice::Emulated => None,
@@ -214,6 +205,21 @@ fn in_emulated_host(
     Ok(status?.into())
 }
 
+pub fn url_of(listener: &TcpListener, serves_tls: bool) -> Result<String> {
+    let address = listener.local_addr()?;
+    if !address.ip().is_loopback() && !serves_tls {
+        eprintln!("warning: without --tls-cert, the token crosses the network in the clear");
+    }
+    Ok(format!("{}://{address}", if serves_tls { "https" } else { "http" }))
+}
+
+pub fn announce(url: &str) {
+    eprintln!("Offshoot is listening on {url}");
+    if let Err(error) = tell_systemd() {
+        eprintln!("warning: cannot tell systemd that the daemon is ready: {error}");
+    }
+}
+
 /// Ends the wait of `systemctl start`, so that the next command finds the token and the port.
 fn tell_systemd() -> std::io::Result<()> {
     let Ok(name) = env::var("NOTIFY_SOCKET") else { return Ok(()) };
@@ -224,7 +230,7 @@ fn tell_systemd() -> std::io::Result<()> {
     UnixDatagram::unbound()?.send_to_addr(b"READY=1", &socket?).map(drop)
 }
 
-fn listen(address: &str, has_token: bool) -> Result<TcpListener> {
+pub fn listen(address: &str, has_token: bool) -> Result<TcpListener> {
     let addresses = std::net::ToSocketAddrs::to_socket_addrs(address);
     let addresses: Vec<_> =
         addresses.with_context(|| format!("--bind {address} is not HOST:PORT"))?.collect();

@@ -81,7 +81,7 @@ impl Daemon {
         Ok(())
     }
 
-    fn start(host: &Host, allowed: Option<&Path>, setup: Setup) -> Result<Self> {
+    pub fn start(host: &Host, allowed: Option<&Path>, setup: Setup) -> Result<Self> {
         let offshoot = host.offshoot.clone();
         let (process, client) = serve(&offshoot, allowed, &setup)?;
         Ok(Self { client, process, offshoot, allowed: allowed.map(Into::into), setup })
@@ -155,7 +155,7 @@ impl Daemon {
     }
 }
 
-fn command(offshoot: &Path, home: &Path) -> Command {
+pub fn command(offshoot: &Path, home: &Path) -> Command {
     let mut command = Command::new(offshoot);
     let inherited =
         env::vars_os().filter(|(name, _)| !name.as_encoded_bytes().starts_with(b"FORKD_"));
@@ -165,14 +165,19 @@ fn command(offshoot: &Path, home: &Path) -> Command {
 }
 
 fn serve(offshoot: &Path, allowed: Option<&Path>, setup: &Setup) -> Result<(Child, Client)> {
-    let (home, log) = (setup.home.path(), setup.log.clone());
-    let mut serve = command(offshoot, home);
-    serve.env("OFFSHOOT_LOG", if log.is_some() { "debug" } else { "warn" });
+    let mut serve = command(offshoot, setup.home.path());
     serve.args(["serve", "--chaos", "--bind", "127.0.0.1:0", "--accel"]);
     match allowed {
         Some(dir) => serve.args(["unprobed", "--allow-path"]).arg(dir),
         None => serve.arg("kvm"),
     };
+    listen(serve, setup)
+}
+
+/// Starts a `serve` or a `gateway` whose token is in the home.
+pub fn listen(mut serve: Command, setup: &Setup) -> Result<(Child, Client)> {
+    let (home, log) = (setup.home.path(), setup.log.clone());
+    serve.env("OFFSHOOT_LOG", if log.is_some() { "debug" } else { "warn" });
     let mut process = serve.args(&setup.flags).stderr(Stdio::piped()).spawn()?;
     let stderr = process.stderr.take().context("the daemon has no stderr")?;
     let (announce, announced) = mpsc::channel();

@@ -1,6 +1,7 @@
 //! The benchmark, in which Offshoot and its references take turns, and the chaos test.
 
 mod chaos;
+mod cluster;
 mod contender;
 mod daemon;
 mod floor;
@@ -101,6 +102,8 @@ pub struct Options {
 enum Test {
     /// Run many clients on shared sandboxes while VMMs, actors and the daemon are killed and the disk fills, and check that nothing is lost, leaks or hangs
     Chaos(chaos::Options),
+    /// Run clients through two gateways over three daemons while those are killed, drained and cut apart, and check that nothing is lost, runs twice or hangs
+    ClusterChaos(cluster::chaos::Options),
     /// Take one figure of the floor, in a process that has one thread
     #[command(hide = true, subcommand)]
     Floor(floor::Job),
@@ -112,6 +115,7 @@ fn main() -> Result<()> {
     let report = match &cli.test {
         Some(Test::Floor(job)) => return job.run(),
         Some(Test::Chaos(options)) => chaos::run(&host()?, options)?,
+        Some(Test::ClusterChaos(options)) => cluster::chaos::run(&host()?, options)?,
         None => benchmark(&cli, &host()?)?,
     };
     let json = serde_json::to_string_pretty(&report)? + "\n";

@@ -27,8 +27,8 @@ fn the_native_rig_compares_each_figure() {
     let figures = figures("native");
 
     let ratios: Vec<_> = figures.iter().map(|figure| &figure["ratios"][0]).collect();
-    assert_eq!(ratios.iter().filter(|ratio| ratio["value"].is_number()).count(), 12);
-    assert_eq!(ratios.iter().filter(|ratio| ratio["at_most"].is_number()).count(), 8);
+    assert_eq!(ratios.iter().filter(|ratio| ratio["value"].is_number()).count(), 13);
+    assert_eq!(ratios.iter().filter(|ratio| ratio["at_most"].is_number()).count(), 9);
     assert_eq!(figures.iter().filter(|figure| figure["at_most"].is_number()).count(), 3);
 }
 

@@ -7,6 +7,7 @@ use offshoot_vmm::memory::Memory;
 use rustix::process::{Resource, getrlimit};
 
 use super::Share;
+use crate::model::node::Load;
 use crate::model::{Error, Result};
 
 /// A sandbox's own, its link's and a call's. Relayed connections get as many again.
@@ -41,6 +42,16 @@ impl Admission {
         let running = self.running.fetch_add(count, Ordering::SeqCst);
         let permits = (0..count).map(|_| Permit(Arc::clone(self), None)).collect();
         check_room(count, spare, running, self.most).map(|()| permits)
+    }
+
+    pub fn load(&self) -> Load {
+        let memory = Memory::read();
+        Load {
+            memory_mib: memory.as_ref().map_or(0, |memory| memory.total_mib),
+            available_mib: memory.map_or(0, |memory| memory.available_mib),
+            sandboxes: self.running.load(Ordering::SeqCst) as u64,
+            max_sandboxes: self.most as u64,
+        }
     }
 
     /// Counts a guest that runs already.

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use offshoot_folder::Allowed;
 use offshoot_net::Vault;
+use offshoot_pack::Received;
 use offshoot_store::{Published, Store};
 use offshoot_vmm::client::Spawner;
 use tokio::sync::{Semaphore, watch};
@@ -25,6 +26,7 @@ pub struct Services {
     pub shared: watch::Sender<SharedSnapshots>,
     pub supervisor: Supervisor,
     pub store: Store,
+    pub received: Received,
     pub records: Records,
     pub vault: Arc<Vault>,
     pub spawner: Arc<Spawner>,

@@ -139,7 +139,7 @@ impl Runtime {
     }
 }
 
-fn check_runs(header: &Header<'_>) -> Result<()> {
+pub(super) fn check_runs(header: &Header<'_>) -> Result<()> {
     let machine =
         || offshoot_vmm::probe::check_saved(header.machine).map_err(|why| why.to_string());
     let lost = check_agent(header.record).and_then(|()| machine()).map_err(|why| {

@@ -6,7 +6,7 @@ use offshoot_net::history::Entry;
 use offshoot_store::{Published, Saved};
 use offshoot_vmm::client::Console;
 
-use super::{Connection, GuestMsg, Kind};
+use super::{Connection, GuestMsg, Kind, MoveMsg};
 use crate::capture::CaptureRequest;
 use crate::guest::{Ancestors, CallKind, OpenedAccess, Origin, Plan, ReadyGuest};
 use crate::model::{
@@ -36,6 +36,7 @@ pub enum SandboxMsg {
     /// Gives the opened network policy and mounts, which a fork shares, and its ancestors.
     Inheritance(Reply<(Option<OpenedAccess>, Ancestors)>),
     Console(Reply<Option<Console>>),
+    Move(MoveMsg),
     /// For a test of supervision.
     CrashLink,
     /// The first message of a sandbox that an earlier runtime left with a guest.

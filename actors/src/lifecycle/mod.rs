@@ -13,6 +13,7 @@ use offshoot_store::Saved;
 use tokio::sync::watch;
 
 use self::actor::SandboxActor;
+pub use self::actor::{MoveMsg, MovedState};
 pub use self::guest::{Connection, GuestMsg, GuestRef};
 pub use self::machine::{Kind, Status};
 pub use self::messages::{Notice, SandboxMsg, Waiter};
@@ -39,6 +40,23 @@ pub struct InitialState {
 }
 
 impl InitialState {
+    /// For a sandbox that comes from another node. Its layers are durable, and its record is yet to be written.
+    pub fn arriving(MovedState { profile, status, saved, ancestors }: MovedState) -> Self {
+        saved.iter().for_each(Saved::pin);
+        ancestors.iter().for_each(|ancestor| ancestor.pin());
+        Self {
+            profile,
+            status,
+            revision: Some(0),
+            access: None,
+            permit: None,
+            guest: None,
+            restart_point: None,
+            saved,
+            ancestors,
+        }
+    }
+
     /// For a sandbox that is about to be spawned.
     pub fn new(profile: Profile, access: OpenedAccess, permit: Permit) -> Self {
         Self {

@@ -5,6 +5,7 @@ use std::time::SystemTime;
 
 use super::Status;
 use crate::guest::Activity;
+use crate::model::node::HeldSandbox;
 use crate::model::{SandboxFilter, SandboxInfo, SandboxStatus, Tag};
 use crate::records::Profile;
 
@@ -41,7 +42,25 @@ impl SandboxView {
 
     /// Whether its id leads to it.
     pub fn is_visible(&self) -> bool {
-        self.is_claimed && public(&self.status) != SandboxStatus::Killed
+        self.exists() && public(&self.status) != SandboxStatus::Killed
+    }
+
+    /// Whether it belongs to this runtime. A workspace's name then leads to it.
+    pub fn exists(&self) -> bool {
+        self.is_claimed && self.status != Status::Ended && self.profile.movement.is_none()
+    }
+
+    pub fn held(&self) -> HeldSandbox {
+        let Profile { id, snapshot_tag, movement, workspace, .. } = &*self.profile;
+        let has_failed = matches!(self.status, Status::Failed(_));
+        HeldSandbox {
+            id: id.clone(),
+            snapshot_tag: snapshot_tag.clone(),
+            is_visible: self.is_visible(),
+            has_state: !has_failed || self.has_saved_state || workspace.is_some(),
+            movement: movement.clone(),
+            resumes_after_move: self.profile.resumes_after_move,
+        }
     }
 
     pub fn matches(&self, filter: &SandboxFilter) -> bool {
@@ -58,6 +77,7 @@ impl SandboxView {
     pub fn listed_state_tag(&self) -> Option<&Tag> {
         let Profile { state_tag, workspace, is_state_tag_deleted, .. } = &*self.profile;
         let is_kept = match self.status {
+            _ if self.profile.movement.is_some() => false,
             Status::Ended => false,
             Status::Suspended => true,
             _ => workspace.is_some(),

@@ -149,6 +149,12 @@ pub enum Error {
 }
 
 impl Error {
+    /// For a gateway, which finds a snapshot's dependents on several nodes.
+    #[doc(hidden)]
+    pub fn has_dependents(tag: Tag, dependents: Vec<Tag>) -> Self {
+        Self::HasDependents { tag, dependents }
+    }
+
     /// Linux's number for the error of the system call that failed, such as 2 for a missing file.
     pub fn errno(&self) -> Option<i32> {
         let (Self::InvalidInput(why) | Self::NotFound(why) | Self::PermissionDenied(why)) = self

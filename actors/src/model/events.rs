@@ -57,6 +57,8 @@ pub enum Event {
     SandboxResumed(SandboxId),
     /// A sandbox has gone back to a snapshot.
     SandboxRolledBack(SandboxId),
+    /// A sandbox has come here from another node of a cluster.
+    SandboxMoved(SandboxId),
 }
 
 /// Why a sandbox has ended.

@@ -8,6 +8,8 @@ mod error;
 mod events;
 mod lineage;
 mod network;
+#[doc(hidden)]
+pub mod node;
 mod options;
 mod policy;
 mod recipe;

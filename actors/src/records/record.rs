@@ -7,6 +7,7 @@ use offshoot_agent::frame;
 use offshoot_store::{LayerId, SavedDescription, StackDescription};
 use serde::{Deserialize, Serialize};
 
+use crate::model::node::Movement;
 use crate::model::{
     Access, Error, Lineage, Result, SandboxId, SandboxUpdate, SpawnOptions, StateOwner, Tag,
     WorkspaceName,
@@ -74,6 +75,12 @@ pub struct Profile {
     pub damage: Option<String>,
     #[serde(default)]
     pub lineage: Lineage,
+    /// While this is set, it cannot be seen or started here.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub movement: Option<Movement>,
+    /// Whether its suspend is only for a move. Such a suspend and its wake leave its times as they are.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub resumes_after_move: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -172,6 +179,8 @@ impl Profile {
             is_state_tag_deleted: false,
             damage: None,
             lineage: Lineage::default(),
+            movement: None,
+            resumes_after_move: false,
         }
     }
 
@@ -203,6 +212,9 @@ impl Profile {
     }
 
     pub fn note_suspend(&mut self, now: SystemTime) {
+        if self.resumes_after_move {
+            return;
+        }
         self.suspended_at = Some(now);
         if let Some(policy) = &self.options.pause_policy {
             self.deadline = Self::deadline(now, policy.retention);
@@ -210,6 +222,9 @@ impl Profile {
     }
 
     pub fn note_wake(&mut self, now: SystemTime) {
+        if std::mem::take(&mut self.resumes_after_move) {
+            return;
+        }
         self.resumed_at = Some(now);
         if let Some(policy) = &self.options.pause_policy {
             self.deadline = Self::deadline(now, policy.ttl_after_wake);

@@ -70,6 +70,7 @@ impl RootState {
             crashes: 0.into(),
             supervisor,
             store,
+            received: Default::default(),
             records,
             vault,
             host_allowed: allowed,
@@ -236,6 +237,8 @@ impl Actor for RootActor {
             RootMsg::Workspaces(reply) => drop(reply.send(sandboxes.workspaces())),
             RootMsg::Workspace(name, reply) => drop(reply.send(sandboxes.workspace(&name))),
             RootMsg::Start(request, reply) => drop(reply.send(state.start(&request))),
+            RootMsg::Arrive(moved, reply) => drop(reply.send(sandboxes.take_in(moved))),
+            RootMsg::HeldSandbox(id, reply) => drop(reply.send(sandboxes.held(&id))),
             RootMsg::Services(reply) => drop(reply.send(Arc::clone(&state.services))),
             RootMsg::Shutdown { stops, reply } => {
                 state.stops = stops;

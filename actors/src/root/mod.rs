@@ -17,7 +17,7 @@ use self::actor::RootActor;
 pub use self::batch::{Batch, BatchRequest};
 use self::open::{OpenHome, Tenanted};
 use crate::guest::{Services, Tenancy};
-use crate::lifecycle::{Notice, SandboxRef, Status};
+use crate::lifecycle::{MovedState, Notice, SandboxRef};
 use crate::model::{Config, Error, Result, SandboxFilter, SandboxId, Tag};
 use crate::snapshot::{Destination, SnapshotRef};
 use crate::support::{self, Reply};
@@ -40,6 +40,10 @@ pub enum RootMsg {
     Workspace(Tag, Reply<Option<SandboxRef>>),
     /// New sandboxes, which start in parallel.
     Start(Box<BatchRequest>, Reply<Result<Batch>>),
+    /// A sandbox from another node.
+    Arrive(MovedState, Reply<Result<SandboxRef>>),
+    /// Finds it whatever its state is.
+    HeldSandbox(SandboxId, Reply<Option<SandboxRef>>),
     Services(Reply<Arc<Services>>),
     /// End the runtime. Without `stops`, the sandboxes run on.
     Shutdown {
@@ -119,8 +123,8 @@ impl Root {
         let not_found = || Error::WorkspaceNotFound(name.clone());
         let holder = self.ask(|reply| RootMsg::Workspace(name.clone(), reply)).await?;
         let mut holder = holder.ok_or_else(not_found)?;
-        let exists = holder.view.wait_for(|view| view.is_claimed && view.status != Status::Ended);
-        let exists = exists.await.is_ok();
+        let exists = holder.view.wait_for(|view| view.exists() || view.profile.movement.is_some());
+        let exists = exists.await.is_ok_and(|view| view.exists());
         if exists { Ok(holder) } else { Err(not_found()) }
     }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::{Batch, BatchRequest};
 use crate::guest::Services;
-use crate::lifecycle::{InitialState, Notice, SandboxMsg, SandboxRef, Status};
+use crate::lifecycle::{InitialState, MovedState, Notice, SandboxMsg, SandboxRef, Status};
 use crate::model::{Error, Result, SandboxFilter, SandboxId, StateOwner, Tag};
 use crate::support::Sender;
 
@@ -67,6 +67,21 @@ impl Sandboxes {
         Ok(batch)
     }
 
+    pub fn take_in(&mut self, moved: MovedState) -> Result<SandboxRef> {
+        let (id, workspace) = (&moved.profile.id, &moved.profile.workspace);
+        if self.by_id.contains_key(id) {
+            return Err(Error::Busy(format!("this node still has a copy of sandbox {id}")));
+        }
+        if let Some(taken) = workspace.as_ref().filter(|it| self.workspace(&it.name).is_some()) {
+            return Err(Error::WorkspaceExists(taken.name.clone()));
+        }
+        Ok(self.add(InitialState::arriving(moved)))
+    }
+
+    pub fn held(&self, id: &SandboxId) -> Option<SandboxRef> {
+        self.by_id.get(id).cloned()
+    }
+
     pub fn remove(&mut self, id: &SandboxId) {
         let Some(profile) = self.by_id.remove(id).map(|sandbox| sandbox.profile()) else { return };
         profile.workspace.as_ref().map(|workspace| self.workspaces.remove(&workspace.name));
@@ -108,12 +123,8 @@ impl Sandboxes {
     }
 
     pub fn workspaces(&self) -> Vec<SandboxRef> {
-        let exists = |sandbox: &&SandboxRef| {
-            let view = sandbox.view.borrow();
-            view.is_claimed && view.status != Status::Ended
-        };
         let holders = self.workspaces.values().filter_map(|id| self.by_id.get(id));
-        holders.filter(exists).cloned().collect()
+        holders.filter(|sandbox| sandbox.view.borrow().exists()).cloned().collect()
     }
 
     pub fn owner_of(&self, state_tag: &Tag) -> Option<StateOwner> {

@@ -10,13 +10,14 @@
 //! A tag found at start-up begins in `Cold`, or in `Failed` if its manifest cannot be read.
 
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use offshoot_store::{Contents, Published, Record};
 use tokio::sync::watch;
 
 use super::{InitialState, Presence, SnapshotView};
 use crate::guest::{Lease, Services, StartPoint};
-use crate::model::{Error, Event, Result, Tag, lift};
+use crate::model::{Error, Event, Result, SnapshotStatus, Tag, lift};
 use crate::support::{Behavior, Mailbox, Next, Reply, Sender, blocking, discard};
 
 pub enum SnapshotMsg {
@@ -25,11 +26,14 @@ pub enum SnapshotMsg {
     Published(Reply<Result<Arc<Published>>>),
     /// Take these as the contents, in place of any that it has. The layers are durable already.
     Store(Box<Record>, Contents, Reply<Result<()>>),
+    /// The same for another node's snapshot, which keeps its revision. An older one is ignored.
+    StoreCopy(Box<Record>, Contents, Reply<Result<()>>),
     SetShared(bool, Reply<Result<()>>),
     ShowSavedState(Arc<Published>),
     /// The first contents could not be written. The view shows why.
     Abandon,
-    Delete(Reply<Result<()>>),
+    /// With a revision, any other contents stay.
+    Delete(Option<u64>, Reply<Result<()>>),
     /// From the actor's own task.
     Opened(Arc<Published>, Result<Lease>),
 }
@@ -170,7 +174,21 @@ impl SnapshotActor {
     /// It is the tag that is shared, so that stays as it is, whatever the record says.
     async fn store(&mut self, record: Record, contents: Contents) -> Result<()> {
         let shared = self.published().is_ok_and(|old| old.record.shared);
-        self.write(Record { shared, ..record }, contents).await
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64;
+        let revision = Some(now).max(self.revision().map(|old| old.saturating_add(1)));
+        self.write(Record { shared, revision, is_copy: false, ..record }, contents).await
+    }
+
+    async fn store_copy(&mut self, record: Record, contents: Contents) -> Result<()> {
+        let is_ready = self.view.borrow().info.status == SnapshotStatus::Ready;
+        if is_ready && self.revision() >= Some(record.revision()) {
+            return Ok(());
+        }
+        self.write(Record { shared: false, is_copy: true, ..record }, contents).await
+    }
+
+    fn revision(&self) -> Option<u64> {
+        self.published().ok().map(|published| published.record.revision())
     }
 
     async fn set_shared(&mut self, shared: bool) -> Result<()> {
@@ -245,12 +263,18 @@ impl Behavior for SnapshotActor {
             SnapshotMsg::Store(record, contents, reply) => {
                 drop(reply.send(self.store(*record, contents).await))
             }
+            SnapshotMsg::StoreCopy(record, contents, reply) => {
+                drop(reply.send(self.store_copy(*record, contents).await))
+            }
             SnapshotMsg::SetShared(shared, reply) => {
                 drop(reply.send(self.set_shared(shared).await))
             }
             SnapshotMsg::ShowSavedState(published) => self.replace_contents(published).await,
             SnapshotMsg::Abandon => self.abandon(),
-            SnapshotMsg::Delete(reply) => drop(reply.send(self.delete().await)),
+            SnapshotMsg::Delete(revision @ Some(_), reply) if revision != self.revision() => {
+                drop(reply.send(Ok(())))
+            }
+            SnapshotMsg::Delete(_, reply) => drop(reply.send(self.delete().await)),
             SnapshotMsg::Opened(published, lease) => self.opened(published, lease),
         }
         self.next()

@@ -20,19 +20,27 @@ pub struct Destination {
     progress: watch::Sender<SnapshotView>,
     /// Whether a failure stays in the list, for a caller who does not wait.
     lists_failure: bool,
+    /// Whether it is filled with another node's snapshot.
+    is_copy: bool,
 }
 
 impl Destination {
     /// For a snapshot that has no contents yet.
     pub fn new(services: &Arc<Services>, snapshot: SnapshotRef) -> Self {
         let (services, progress) = (Arc::clone(services), snapshot.view.clone());
-        Self { services, snapshot, progress, lists_failure: false }
+        Self { services, snapshot, progress, lists_failure: false, is_copy: false }
     }
 
     /// The snapshot keeps its old contents until the new ones are durable.
     pub fn replacing(services: &Arc<Services>, snapshot: SnapshotRef) -> Self {
         let progress = watch::Sender::new(SnapshotView::new(services, snapshot.tag()));
-        Self { services: Arc::clone(services), snapshot, progress, lists_failure: false }
+        Self {
+            services: Arc::clone(services),
+            snapshot,
+            progress,
+            lists_failure: false,
+            is_copy: false,
+        }
     }
 
     pub fn progress(&self) -> watch::Receiver<SnapshotView> {
@@ -48,6 +56,12 @@ impl Destination {
                 self.finish(stored)
             })
             .await
+    }
+
+    /// Like [`Self::store`], for a snapshot that another node has made.
+    pub async fn store_copy(mut self, record: Record, contents: Contents) -> Result<SnapshotRef> {
+        self.is_copy = true;
+        self.store(record, contents).await
     }
 
     /// Fills it with a capture that has been asked for. With `is_polled`, a failure after the pause
@@ -78,7 +92,8 @@ impl Destination {
             contents.persist().map(|()| contents).map_err(lift)
         });
         let contents = contents.await?;
-        let store = |reply| SnapshotMsg::Store(Box::new(record), contents, reply);
+        let message = if self.is_copy { SnapshotMsg::StoreCopy } else { SnapshotMsg::Store };
+        let store = |reply| message(Box::new(record), contents, reply);
         let stored = self.snapshot.mailbox.ask(store).await;
         stored.ok_or_else(|| Error::SnapshotNotFound(self.snapshot.tag()))?
     }

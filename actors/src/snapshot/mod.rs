@@ -11,6 +11,7 @@ use tokio::sync::watch;
 use self::actor::{SnapshotActor, SnapshotMsg};
 pub use self::destination::Destination;
 use crate::guest::{Lease, Origin, Services};
+use crate::model::node::HeldTag;
 use crate::model::{Access, Error, Result, SnapshotInfo, SnapshotStatus, StateOwner, Tag, lift};
 use crate::support::{Mailbox, Sender, blocking};
 
@@ -32,19 +33,41 @@ pub struct SnapshotView {
     pub access: Access,
     /// Set if the tag is only a name for a sandbox's saved state.
     pub owner: Option<StateOwner>,
+    revision: u64,
+    is_copy: bool,
 }
 
 impl SnapshotView {
     fn new(services: &Services, tag: Tag) -> Self {
         let info = SnapshotInfo::new(tag.clone(), services.store.dir_of(&tag));
-        Self { info, presence: Presence::Holding, access: Access::default(), owner: None }
+        Self {
+            info,
+            presence: Presence::Holding,
+            access: Access::default(),
+            owner: None,
+            revision: 0,
+            is_copy: false,
+        }
     }
 
     fn show_ready(&mut self, published: &Published) {
         self.info.describe(&published.record, published.memory.pages());
         self.info.status = SnapshotStatus::Ready;
         self.info.error = None;
+        self.revision = published.record.revision();
+        self.is_copy = published.record.is_copy;
         self.access = Access::from_settings(&published.record.settings);
+    }
+
+    pub fn held(&self) -> HeldTag {
+        HeldTag {
+            tag: self.info.tag.clone(),
+            revision: (self.info.status == SnapshotStatus::Ready).then_some(self.revision),
+            is_taken: self.presence == Presence::Holding,
+            is_copy: self.is_copy,
+            is_state: self.owner.is_some(),
+            parent: self.info.parent.clone(),
+        }
     }
 
     fn show_failed(&mut self, error: Error) {
@@ -121,7 +144,12 @@ impl SnapshotRef {
 
     /// Gives up the tag. Running children are not affected.
     pub async fn delete(&self) -> Result<()> {
-        let deleted = self.mailbox.ask(SnapshotMsg::Delete).await;
+        self.delete_revision(None).await
+    }
+
+    /// With a revision, this does nothing if the tag has other contents.
+    pub async fn delete_revision(&self, revision: Option<u64>) -> Result<()> {
+        let deleted = self.mailbox.ask(|reply| SnapshotMsg::Delete(revision, reply)).await;
         deleted.ok_or_else(|| Error::SnapshotNotFound(self.tag()))?
     }
 

@@ -5,6 +5,7 @@ mod events;
 mod files;
 mod jobs;
 mod network;
+mod nodes;
 mod snapshots;
 mod sockets;
 mod tenants;

@@ -19,6 +19,7 @@ use warp::http::{HeaderMap, StatusCode};
 use super::control::is_signed_upload;
 use super::sandbox::E2bSandbox;
 use super::{CODE_PORT, Call, E2bError, ENVD_PORT, Target, header};
+use crate::Token;
 use crate::http::Request;
 use crate::http::guard;
 
@@ -50,7 +51,7 @@ pub async fn admit(
 ) -> Result<Option<(E2bSandbox, u16)>, E2bError> {
     let (id, port) = match target {
         Target::Control if is_signed_upload(call, request) => return Ok(None),
-        Target::Control => return admit_to_control(call, request).map(|()| None),
+        Target::Control => return admit_to_control(call.token, request).map(|()| None),
         Target::Signed => return signer(call.registry.all().await?, call, request).map(Some),
         Target::Inside { id, port } => (id, *port),
     };
@@ -95,9 +96,9 @@ pub fn offered_key(headers: &HeaderMap) -> Option<&[u8]> {
     Some(key.as_bytes().strip_prefix(b"e2b_").unwrap_or(key.as_bytes()))
 }
 
-fn admit_to_control(call: &Call<'_>, request: &Request) -> Result<(), E2bError> {
-    let (Some(token), Some(key)) = (call.token, request.headers.get("x-api-key")) else {
-        return Ok(guard::admit(call.token, &request.headers)?);
+pub fn admit_to_control(token: Option<&Token>, request: &Request) -> Result<(), E2bError> {
+    let (Some(token), Some(key)) = (token, request.headers.get("x-api-key")) else {
+        return Ok(guard::admit(token, &request.headers)?);
     };
     guard::refuse_pages(&request.headers)?;
     // Some releases of the SDKs refuse a key that lacks this prefix.

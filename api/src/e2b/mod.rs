@@ -17,9 +17,12 @@ use tokio::sync::SemaphorePermit;
 use warp::http::HeaderMap;
 use warp::reply::Response;
 
-pub(crate) use self::access::{is_meant, offered_key};
-use self::error::{E2bError, Outcome};
+pub(crate) use self::access::{admit_to_control, is_meant, offered_key};
+pub(crate) use self::control::{Name, merge_pages};
+pub(crate) use self::error::E2bError;
+use self::error::Outcome;
 pub(crate) use self::registry::Registry;
+pub(crate) use self::sandbox::without_secret;
 use crate::Token;
 use crate::http::ApiError;
 use crate::http::Request;
@@ -48,6 +51,18 @@ impl Target {
     /// Whether a sandbox's id or a signed URL may admit the request.
     pub(crate) fn may_need_no_key(&self, method: &str) -> bool {
         !matches!(self, Self::Control) || method == "PUT"
+    }
+
+    /// Returns how the request's sender expects an error to be written.
+    pub(crate) fn error_form(&self, path: &str, request: &Request) -> fn(E2bError) -> Response {
+        match self {
+            Self::Control => E2bError::for_control,
+            Self::Inside { port: ENVD_PORT, .. } if inside::is_stream(path, request) => {
+                inside::failed_stream
+            }
+            Self::Inside { port: ENVD_PORT, .. } if inside::is_rpc(path) => E2bError::for_rpc,
+            _ => E2bError::for_inside,
+        }
     }
 
     /// `None` for a request that is not E2B's.
@@ -95,14 +110,7 @@ pub(crate) async fn answer<'a>(
     mut request: Request,
     turn: impl FnOnce() -> Result<Option<SemaphorePermit<'a>>, ApiError>,
 ) -> Response {
-    let render = match target {
-        Target::Control => E2bError::for_control,
-        Target::Inside { port: ENVD_PORT, .. } if inside::is_stream(call.path, &request) => {
-            inside::failed_stream
-        }
-        Target::Inside { port: ENVD_PORT, .. } if inside::is_rpc(call.path) => E2bError::for_rpc,
-        _ => E2bError::for_inside,
-    };
+    let render = target.error_form(call.path, &request);
     let outcome = async {
         let admitted = access::admit(&call, &target, &mut request).await?;
         let outcome = async {

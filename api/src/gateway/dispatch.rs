@@ -11,6 +11,7 @@ use crate::http::audit::{AuditLog, Audited};
 use crate::http::server::Responder;
 use crate::http::sign_in::SignIns;
 use crate::http::{ApiError, Request, guard, reply};
+use crate::v1::node::{Expectation, misdirected};
 use crate::{Token, e2b, v1};
 
 pub struct Dispatcher {
@@ -23,6 +24,26 @@ pub struct Dispatcher {
 
 impl Responder for Dispatcher {
     async fn respond(&self, method: &str, path: &str, mut request: Request) -> Response {
+        let Scope { v1: node, e2b: registry, .. } = &*self.scopes.administrator;
+        match Expectation::take(&mut request.headers, self.token.as_ref()) {
+            None => self.answer(method, path, request).await,
+            Some(Expectation::Sandbox(id)) => {
+                node.answer_for_sandbox(&id, Box::pin(self.answer(method, path, request))).await
+            }
+            Some(Expectation::Snapshot(tag)) => {
+                node.answer_for_snapshot(&tag, Box::pin(self.answer(method, path, request))).await
+            }
+            Some(Expectation::Signer) => {
+                let call = e2b::Call { registry, token: None, method, path };
+                let is_meant = e2b::is_meant(&call, &e2b::Target::Signed, &mut request).await;
+                if is_meant { reply::no_content() } else { misdirected() }
+            }
+        }
+    }
+}
+
+impl Dispatcher {
+    async fn answer(&self, method: &str, path: &str, mut request: Request) -> Response {
         let (for_e2b, administrator) =
             (e2b::Target::of(path, &request.headers), &self.scopes.administrator);
         if for_e2b.is_none() && path == v1::HEALTH_PATH {
@@ -34,7 +55,9 @@ impl Responder for Dispatcher {
             request.discard();
             return file;
         }
-        let mut audited = self.audit.as_ref().map(|log| {
+        // A gateway asks each second.
+        let is_poll = method == "GET" && path.starts_with(v1::node::PREFIX);
+        let mut audited = self.audit.as_ref().filter(|_| !is_poll).map(|log| {
             let agent = request.headers.get(USER_AGENT).and_then(|value| value.to_str().ok());
             let redacted = for_e2b.as_ref().map(|_| e2b::redacted(path));
             Audited::begin(log, method, redacted.as_deref().unwrap_or(path), agent.unwrap_or(""))

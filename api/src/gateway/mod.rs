@@ -1,6 +1,6 @@
 //! The HTTP gateway. It parses, authenticates, calls one handle and replies.
 
-mod console;
+pub(crate) mod console;
 mod dispatch;
 mod scopes;
 #[cfg(test)]

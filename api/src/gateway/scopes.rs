@@ -45,9 +45,10 @@ impl Scope {
     }
 
     /// Requests that hang must not keep anyone from seeing that, or from ending their sandboxes or
-    /// the daemon. So those requests need no turn.
+    /// the daemon. So those requests need no turn, and neither do those by which a cluster's gateway sees that it lives.
     pub fn turn(&self, method: &str, path: &str) -> Result<Option<SemaphorePermit<'_>>, ApiError> {
-        if method == "DELETE" || ["/metrics", "/v1/stop"].contains(&path) {
+        let is_gateways = self.tenant.is_none() && path.starts_with(v1::node::PREFIX);
+        if method == "DELETE" || is_gateways || ["/metrics", "/v1/stop"].contains(&path) {
             return Ok(None);
         }
         self.turns.try_acquire().map(Some).map_err(|_| {

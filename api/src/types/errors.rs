@@ -67,6 +67,8 @@ pub enum ErrorCode {
     TenantNotEmpty,
     QuotaExceeded,
     MergeConflict,
+    NodeNotFound,
+    NodeUnavailable,
 }
 
 impl ErrorCode {
@@ -86,6 +88,7 @@ impl ErrorCode {
             | Self::WorkspaceNotFound
             | Self::SecretNotFound
             | Self::TenantNotFound
+            | Self::NodeNotFound
             | Self::NotFound
             | Self::RouteNotFound => 404,
             Self::MethodNotAllowed => 405,
@@ -112,7 +115,7 @@ impl ErrorCode {
             Self::UpgradeRequired => 426,
             Self::QuotaExceeded => 429,
             Self::GuestError | Self::StorageError | Self::Internal => 500,
-            Self::Busy | Self::NoKvm | Self::ShuttingDown => 503,
+            Self::Busy | Self::NoKvm | Self::ShuttingDown | Self::NodeUnavailable => 503,
         }
     }
 }

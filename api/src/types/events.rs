@@ -10,6 +10,7 @@ pub struct Event {
     #[schemars(extend("enum" = [
         "sandbox_started", "sandbox_suspended", "sandbox_resumed", "sandbox_rolled_back",
         "sandbox_branched", "sandbox_failed", "sandbox_restarted", "sandbox_ended",
+        "sandbox_moved",
         "snapshot_ready", "snapshot_failed", "snapshot_deleted", "missed",
     ]))]
     pub kind: String,

@@ -102,7 +102,7 @@ impl SpawnRequest {
     }
 }
 
-#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Sandbox {
     pub id: String,
     pub snapshot_tag: String,
@@ -137,6 +137,9 @@ pub struct Sandbox {
     /// Its deadline.
     pub expires_at_unix: Option<u64>,
     pub idle_suspend_secs: Option<u64>,
+    /// Where it is. Only a gateway says.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node: Option<String>,
     /// In the reply that starts it: the fields of the request that were ignored.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,

@@ -13,7 +13,7 @@ use crate::types::{Health, Version};
 /// How long the runtime gets to show that it is healthy.
 const HEALTH_LIMIT: Duration = Duration::from_secs(5);
 /// What the first release did not offer. A client may look for a name here before it relies on it.
-const FEATURES: [&str; 15] = [
+const FEATURES: [&str; 16] = [
     "as_user",
     "build_context",
     "commands",
@@ -23,6 +23,7 @@ const FEATURES: [&str; 15] = [
     "events",
     "idempotency",
     "network_changes",
+    "nodes",
     "paging",
     "secrets",
     "stop",

@@ -81,6 +81,7 @@ fn describe(record: &EventRecord) -> Option<types::Event> {
         Event::SandboxSuspended(id) => of_sandbox("sandbox_suspended", id),
         Event::SandboxResumed(id) => of_sandbox("sandbox_resumed", id),
         Event::SandboxRolledBack(id) => of_sandbox("sandbox_rolled_back", id),
+        Event::SandboxMoved(id) => of_sandbox("sandbox_moved", id),
         Event::Branched { id, pause, .. } => timed(of_sandbox("sandbox_branched", id), pause),
         Event::SandboxFailed { id, reason, .. } => {
             types::Event { error: Some(reason.clone()), ..of_sandbox("sandbox_failed", id) }

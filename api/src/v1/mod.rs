@@ -13,10 +13,12 @@ mod ignored;
 mod jobs;
 mod metrics;
 mod network;
+pub mod node;
+mod nodes;
 pub mod openapi;
 mod options;
 mod packs;
-mod router;
+pub mod router;
 mod routes;
 mod sandboxes;
 mod sign_ins;
@@ -31,9 +33,12 @@ use std::time::SystemTime;
 use offshoot::{Runtime, Sandbox, Snapshot, Tenant};
 use warp::reply::Response;
 
+pub use self::events::server_sent;
 use self::idempotency::{Keys, STAMP};
 use self::metrics::Metrics;
+pub use self::nodes::describe as describe_node;
 use self::packs::PackThreads;
+pub use self::sandboxes::GUEST_ADDR;
 use crate::http::sign_in::SignIns;
 use crate::http::{ApiError, Request};
 use crate::types::Accel;
@@ -52,6 +57,7 @@ pub struct Api {
     pub metrics: Metrics,
     pack_threads: PackThreads,
     keys: Keys<Sandbox>,
+    node: node::State,
 }
 
 impl Api {
@@ -75,6 +81,7 @@ impl Api {
             metrics,
             pack_threads: PackThreads::new(),
             keys,
+            node: node::State::default(),
         })
     }
 

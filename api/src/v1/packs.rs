@@ -20,7 +20,7 @@ use crate::http::spool::{BLOCK, Spool};
 use crate::http::{ApiError, Outcome, Request};
 use crate::types::{PackQuery, UnpackQuery};
 
-const BUFFER: usize = 256 << 10;
+pub const BUFFER: usize = 256 << 10;
 const DOWNLOADS: usize = 64;
 /// Uploads that are unpacked as they come, which needs no room for a copy.
 const STREAMED_UPLOADS: usize = 4;
@@ -100,7 +100,7 @@ pub async fn unpack_snapshot(call: &mut Call) -> Outcome {
 }
 
 /// Passes the body on, until it ends or its reader has had enough.
-async fn feed(
+pub async fn feed(
     request: &mut Request,
     mut input: impl AsyncWriteExt + Unpin,
 ) -> Result<(), ApiError> {

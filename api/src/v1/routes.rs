@@ -7,8 +7,8 @@ use serde_json::{Map, Value};
 use super::openapi::{Operation, operation};
 use super::router::Handler;
 use super::{
-    builds, calls, compare, creation, daemon, events, files, jobs, network, packs, sandboxes,
-    sign_ins, snapshots, sockets, tenants, workspaces,
+    builds, calls, compare, creation, daemon, events, files, jobs, network, node, nodes, packs,
+    sandboxes, sign_ins, snapshots, sockets, tenants, workspaces,
 };
 use crate::types::*;
 
@@ -29,6 +29,8 @@ pub static ROUTES: LazyLock<Vec<Route>> = LazyLock::new(|| {
         files(),
         compare(),
         tenants(),
+        nodes(),
+        node::routes(),
     ]
     .into_iter()
     .flatten()
@@ -41,7 +43,7 @@ pub struct Route {
 }
 
 impl Operation {
-    fn handled_by(self, handler: impl for<'a> Handler<'a> + 'static) -> Route {
+    pub(super) fn handled_by(self, handler: impl for<'a> Handler<'a> + 'static) -> Route {
         Route { operation: self, handler: Box::new(handler) }
     }
 }
@@ -331,6 +333,20 @@ fn tenants() -> Vec<Route> {
             .takes::<ShareRequest>()
             .gives::<Snapshot>(200, "The snapshot")
             .handled_by(tenants::update_snapshot),
+    ]
+}
+
+fn nodes() -> Vec<Route> {
+    vec![
+        operation("GET /v1/nodes", "list_nodes", "List the nodes, and their loads")
+            .gives::<Vec<Node>>(200, "In the order of their names")
+            .handled_by(nodes::list_nodes),
+        operation("POST /v1/nodes/{node}/drain", "drain_node", "Move a node's sandboxes away")
+            .gives::<DrainReply>(200, "It has none left, and gets no new one")
+            .handled_by(nodes::drain_node),
+        operation("DELETE /v1/nodes/{node}/drain", "undrain_node", "Let it have sandboxes again")
+            .gives_nothing(204, "It is ready")
+            .handled_by(nodes::undrain_node),
     ]
 }
 

@@ -21,7 +21,7 @@ const STATUSES: [(SandboxStatus, &str); 4] = [
     (SandboxStatus::Failed, "failed"),
 ];
 /// forkd's clients expect the field. Nothing listens there.
-const GUEST_ADDR: &str = "10.42.0.2:8888";
+pub const GUEST_ADDR: &str = "10.42.0.2:8888";
 
 pub async fn list_sandboxes(call: &mut Call) -> Outcome {
     let (label, query) = call.request.query_repeating("label")?;
@@ -156,6 +156,7 @@ pub fn describe(sandbox: &Sandbox) -> types::Sandbox {
         parent_id: info.parent_id.map(|id| id.to_string()),
         expires_at_unix: info.expires_at.map(unix_seconds),
         idle_suspend_secs: info.idle_suspend.map(|idle| idle.as_secs()),
+        node: None,
         warnings: Vec::new(),
         usage: None,
     }

@@ -1,6 +1,7 @@
 //! The command line.
 
 mod cache;
+mod cluster;
 mod compare;
 mod jobs;
 mod network;
@@ -17,6 +18,7 @@ use offshoot_api::DEFAULT_ADDRESS;
 use offshoot_pack::Remote;
 
 pub use self::cache::*;
+pub use self::cluster::*;
 pub use self::compare::*;
 pub use self::jobs::*;
 pub use self::network::*;
@@ -219,6 +221,17 @@ pub enum Verb {
     Openapi,
     /// Run the daemon in the foreground
     Serve(Serve),
+    /// Serve the API over many daemons, in the foreground
+    Gateway(Gateway),
+    /// List the nodes behind a gateway, and their loads
+    Nodes,
+    /// Move a node's sandboxes to other nodes, and give it no new ones
+    Drain {
+        name: String,
+        /// Let it have sandboxes again
+        #[arg(long)]
+        undo: bool,
+    },
     /// Start a daemon in the background at the default address, unless one is there
     Start,
     /// End the daemon of this home, and its running sandboxes. Workspaces are suspended

@@ -6,6 +6,7 @@ mod access;
 mod adoption;
 mod cli;
 mod clones;
+mod cluster;
 mod comparing;
 mod costs;
 mod cpu_state;

@@ -100,7 +100,7 @@ fn no_route_shows_or_changes_another_tenants_things() {
     let attempt = |method: &str, template: &str, [id, name, key]: [&str; 3]| {
         let parts = template.split('/').map(|part| match part {
             "{id}" => id,
-            "{tag}" | "{name}" | "{secret}" | "{session}" => name,
+            "{tag}" | "{name}" | "{secret}" | "{session}" | "{node}" => name,
             "{key}" => key,
             "{job}" | "{pid}" | "{port}" => "1",
             _ if part.starts_with('{') => panic!("give {part} a value of the owner's"),

@@ -156,8 +156,13 @@ impl Daemon {
         mut launcher: Command,
         flags: &[&str],
     ) -> Result<Self, String> {
-        launcher.args(["serve", "--bind", "127.0.0.1:0"]).args(flags).stderr(Stdio::piped());
-        let mut process = launcher.spawn().unwrap();
+        launcher.args(["serve", "--bind", "127.0.0.1:0"]).args(flags);
+        Self::try_run(home, launcher)
+    }
+
+    /// `command` is a whole `serve` or `gateway`, and `home` has its token.
+    pub fn try_run(home: &Path, mut command: Command) -> Result<Self, String> {
+        let mut process = command.stderr(Stdio::piped()).spawn().unwrap();
         let mut lines =
             BufReader::new(process.stderr.take().unwrap()).lines().map_while(Result::ok);
         let mut preamble = String::new();

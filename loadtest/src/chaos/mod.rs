@@ -12,11 +12,11 @@ mod audit;
 mod call;
 mod disk;
 mod fault;
-mod guest;
+pub mod guest;
 mod leaks;
 mod model;
 mod operation;
-mod processes;
+pub mod processes;
 mod round;
 mod tally;
 
@@ -113,7 +113,7 @@ fn play(rounds: &mut Rounds<'_>, options: &Options) -> Result<()> {
 }
 
 /// Waits for what the daemon does by itself. `obstacle` says what is not yet as it should be.
-fn settle(limit: Duration, mut obstacle: impl FnMut() -> Result<Option<String>>) -> Result<()> {
+pub fn settle(limit: Duration, mut obstacle: impl FnMut() -> Result<Option<String>>) -> Result<()> {
     let began = Instant::now();
     while let Some(obstacle) = obstacle()? {
         ensure!(began.elapsed() < limit, "even after {limit:?}, {obstacle}");

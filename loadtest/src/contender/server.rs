@@ -43,6 +43,10 @@ impl Server {
         Self { name: OFFSHOOT, client: daemon.client_without_timeout(), tag: TAG.into() }
     }
 
+    pub fn through(client: Client) -> Self {
+        Self { name: "gateway", client, tag: TAG.into() }
+    }
+
     pub fn other(url: &str, token: Option<String>, tag: &str) -> Self {
         Self {
             name: "--url",

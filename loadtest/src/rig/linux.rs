@@ -93,7 +93,7 @@ pub fn measure(
             Part::Chain => rig.chain(report),
             Part::Work => rig.work(report),
             Part::Calls => rig.calls(report),
-            Part::Cycles | Part::LaterPause | Part::Suspended => {
+            Part::Cycles | Part::Gateway | Part::LaterPause | Part::Suspended => {
                 unreachable!("only the native rig has {part:?}")
             }
         }?;

@@ -26,6 +26,8 @@ use crate::report::{Report, Rig, Take, millis};
 pub enum Part {
     /// One child
     One,
+    /// One child through a gateway
+    Gateway,
     /// A wake, against a spawn
     Wake,
     /// The start and the memory of a daemon that has very many suspended sandboxes
@@ -65,7 +67,7 @@ pub enum Part {
 pub fn parts(rig: Rig) -> &'static [Part] {
     use Part::*;
     match rig {
-        Rig::Native => &[One, Wake, FanOut, Pause, LaterPause, Scale, Cycles, Suspended],
+        Rig::Native => &[One, Gateway, Wake, FanOut, Pause, LaterPause, Scale, Cycles, Suspended],
         Rig::Linux => &[
             One, Wake, FanOut, Idle, Memory, Pause, LargeGuest, Fork, Rollout, Chain, Scale, Work,
             Calls, Transfers, Diff,

@@ -1,5 +1,6 @@
 //! The native rig: the host's own KVM, and a guest so small that only the host's work is left.
 
+use std::fs;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
@@ -7,10 +8,11 @@ use offshoot_agent::protocol::Warm;
 
 use super::{Part, of_each, suspending, timed};
 use crate::Options;
+use crate::cluster::Gateway;
 use crate::contender::firecracker::{FIRECRACKER, Firecracker, Guest};
 use crate::contender::server::{OFFSHOOT, Server};
 use crate::contender::{Branched, Child, Children, Contender, in_parallel};
-use crate::daemon::{Daemon, MEMORY_MIB, Setup};
+use crate::daemon::{Daemon, HANG, MEMORY_MIB, Setup};
 use crate::floor::{FLOOR, Job};
 use crate::host::Host;
 use crate::report::{Report, Take, in_turns, millis};
@@ -78,6 +80,20 @@ pub fn measure(
                 let takes = takes.map(|(of, server)| server.take(of, move || rate(server, count)));
                 let [rates] = in_turns(options.rounds(5), takes)?;
                 report.compare(format!("{count} spawns, one after the other"), "/s", rates);
+            }
+            Part::Gateway => {
+                let token = fs::read_to_string(daemon.home().join("token"))?;
+                let gateway =
+                    Gateway::start(host, token.trim(), &[daemon.client.url().into()], HANG)?;
+                let through = Server::through(gateway.client_without_timeout());
+                running(&through, 1)?;
+                let takes = [("gateway", &through), ("direct", &offshoot)];
+                let takes =
+                    takes.map(|(of, server)| offshoot.take(of, move || Ok([running(server, 1)?])));
+                let [times] = in_turns(options.rounds(67), takes)?;
+                report
+                    .compare("One child running, through a gateway", "ms", times)
+                    .at_most(1.3, "direct");
             }
             Part::FanOut => {
                 let [times] = spawns(count, options.rounds(5))?;

@@ -75,6 +75,11 @@ impl Table {
         self.layers.iter().filter(|entry| !self.left_out.contains(&entry.digest))
     }
 
+    /// The newest layer of its RAM.
+    pub fn top(&self) -> Option<&Digest> {
+        self.memory.layers.last()
+    }
+
     /// The pages of the smallest stack that has this layer.
     pub fn room_for(&self, digest: &Digest) -> u64 {
         let stacks = [&self.memory, &self.disk].into_iter();
@@ -87,6 +92,8 @@ impl Table {
         self.record.settings = portable(&self.record.settings);
         self.record.chained = false;
         self.record.shared = false;
+        self.record.revision = None;
+        self.record.is_copy = false;
 
         let listed: HashSet<_> = self.layers.iter().map(|entry| &entry.digest).collect();
         let used: HashSet<_> = self.memory.layers.iter().chain(&self.disk.layers).collect();

@@ -10,7 +10,7 @@ use offshoot_store::{Contents, Layer, PAGE, Record, Stack, Store, StoreError, Ta
 use crate::head::{Head, Table};
 use crate::label::Label;
 use crate::stream::{Blob, copy, expect_end};
-use crate::{PackError, blob};
+use crate::{PackError, Received, blob};
 
 /// A pack of which only the head has been read. That is verified, and within the limits.
 pub struct Incoming<R> {
@@ -49,8 +49,20 @@ impl<R: Read> Incoming<R> {
 
     /// Reads the pack to its end. Layers that `store` holds are shared, and the others are made.
     pub fn read(self, store: &Store) -> Result<Unpacked, PackError> {
+        self.read_beside(store, &Received::default(), false)
+    }
+
+    /// Like [`Self::read`], and it also shares and adds to the layers of `received`. With `owns_top`,
+    /// the newest layer of RAM is made anew, as a saved state needs.
+    pub fn read_beside(
+        self,
+        store: &Store,
+        received: &Received,
+        owns_top: bool,
+    ) -> Result<Unpacked, PackError> {
         let Self { mut input, head: Head { table, machine } } = self;
-        let mut layers = shared(store, &table)?;
+        let mut layers = shared(received.with_those_of(store), &table)?;
+        table.top().filter(|_| owns_top).map(|top| layers.remove(top));
         if let Some(missing) = table.left_out.iter().find(|digest| !layers.contains_key(digest)) {
             return Err(PackError::MissingLayer(missing.clone()));
         }
@@ -67,6 +79,7 @@ impl<R: Read> Incoming<R> {
             }
             let layer = blob::decode(store, &mut input, entry, table.room_for(&entry.digest))?;
             Label { received: Some(entry.digest.clone()), packed: None }.put_on(&layer);
+            received.add(&layer);
             layers.insert(entry.digest.clone(), layer);
         }
         expect_end(&mut input)?;
@@ -82,10 +95,10 @@ impl<R: Read> Incoming<R> {
     }
 }
 
-/// The pack's layers that the store holds whole.
-fn shared(store: &Store, table: &Table) -> Result<HashMap<Digest, Arc<Layer>>, PackError> {
+/// The pack's layers that are whole among `held`.
+fn shared(held: Vec<Arc<Layer>>, table: &Table) -> Result<HashMap<Digest, Arc<Layer>>, PackError> {
     let mut shared = HashMap::new();
-    for layer in store.layers() {
+    for layer in held {
         for digest in Label::of(&layer).digests() {
             let pages = table.room_for(&digest);
             let wanted = table.layers.iter().any(|entry| entry.digest == digest);

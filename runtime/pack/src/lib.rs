@@ -11,6 +11,7 @@ mod incoming;
 mod label;
 pub mod limits;
 mod outgoing;
+mod received;
 mod remote;
 mod stream;
 
@@ -19,6 +20,7 @@ pub use incoming::{Header, Incoming, Unpacked};
 pub use label::held;
 pub use offshoot_registry::Digest;
 pub use outgoing::Outgoing;
+pub use received::Received;
 pub use remote::{Moved, Remote, pull, push};
 
 /// A SHA-256, in hexadecimal, that stands for a snapshot's contents in its store. It reads no pages.

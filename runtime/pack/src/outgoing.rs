@@ -1,10 +1,12 @@
 //! From a snapshot to a pack.
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::io::{self, Seek, Write};
 use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 
+use offshoot_registry::Digest;
 use offshoot_store::{Contents, Draft, Layer, Record, Stack, Store, Tag};
 
 use crate::head::{Entry, Head, Shape, Table};
@@ -14,7 +16,7 @@ use crate::{PackError, blob, limits};
 
 /// A pack that is ready to be written. It keeps its layers, even if their tag is removed.
 pub struct Outgoing {
-    head: Vec<u8>,
+    head: Head,
     parts: Vec<Part>,
 }
 
@@ -51,16 +53,27 @@ impl Outgoing {
         let layers = parts.iter().map(|part| part.entry.clone()).collect();
         let (tag, record) = (tag.clone(), record.clone());
         let table = Table { tag, record, memory, disk, layers, left_out: Vec::new() }.admitted()?;
-        Ok(Self { head: Head { table, machine }.encode(), parts })
+        Ok(Self { head: Head { table, machine }, parts })
+    }
+
+    /// Leaves out the layers that the receiver holds, and adds the others to `held`. With `keeps_top`,
+    /// the newest layer of RAM goes in any case.
+    pub fn without(mut self, held: &mut HashSet<Digest>, keeps_top: bool) -> Self {
+        let kept = self.head.table.top().filter(|_| keeps_top).cloned();
+        let is_left_out = |digest: &Digest| held.contains(digest) && kept.as_ref() != Some(digest);
+        self.head = self.head.without(is_left_out);
+        self.parts.retain(|part| !is_left_out(&part.entry.digest));
+        held.extend(self.parts.iter().map(|part| part.entry.digest.clone()));
+        self
     }
 
     /// How many bytes [`Outgoing::write`] writes.
     pub fn size(&self) -> u64 {
-        self.head.len() as u64 + self.parts.iter().map(|part| part.entry.size).sum::<u64>()
+        self.head.encode().len() as u64 + self.head.blobs_len()
     }
 
     pub fn write(self, mut out: impl Write) -> Result<(), PackError> {
-        out.write_all(&self.head).map_err(PackError::writing)?;
+        out.write_all(&self.head.encode()).map_err(PackError::writing)?;
         for Part { layer, entry, spool } in self.parts {
             if let Some((_draft, file)) = spool {
                 copy(Blob::new(file, &entry), &mut out)?;

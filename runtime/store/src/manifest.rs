@@ -38,6 +38,19 @@ pub struct Record {
     /// The runs of guests that led to it, each with the moment at which it left that run.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub lineage: Vec<(u64, u64)>,
+    /// When the tag got these contents, in microseconds. Among the nodes of a cluster, the latest counts.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub revision: Option<u64>,
+    /// Whether it was made on another node of the cluster.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_copy: bool,
+}
+
+impl Record {
+    /// A snapshot of an earlier release has only its time.
+    pub fn revision(&self) -> u64 {
+        self.revision.unwrap_or(self.created_at_unix.saturating_mul(1_000_000))
+    }
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -13,6 +13,7 @@ import type {
 import {
   childrenBody,
   commandBody,
+  drainPath,
   listQuery,
   sandboxPath,
   secretPath,
@@ -27,6 +28,7 @@ import type {
   EvalResult,
   ExecResult,
   Network,
+  NodeInfo,
   PingResult,
   SandboxInfo,
   SecretInfo,
@@ -134,6 +136,22 @@ export class Controller {
 
   async deleteSecret(name: string): Promise<void> {
     await this.transport.call("DELETE", secretPath(name));
+  }
+
+  /** The daemons behind a gateway, and their loads. */
+  async listNodes(): Promise<NodeInfo[]> {
+    return await this.transport.call("GET", "/v1/nodes");
+  }
+
+  /** Moves a node's sandboxes to other nodes, and returns their ids. */
+  async drainNode(name: string): Promise<string[]> {
+    const reply: { moved: string[] } = await this.transport.call("POST", drainPath(name), { long: true });
+    return reply.moved;
+  }
+
+  /** Lets a node that has been drained have sandboxes again. */
+  async undrainNode(name: string): Promise<void> {
+    await this.transport.call("DELETE", drainPath(name));
   }
 
   /** Saves a sandbox and frees its memory. It keeps its id, and any call wakes it. */

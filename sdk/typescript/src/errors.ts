@@ -149,6 +149,8 @@ const CLASSES = new Map<string | undefined, typeof ControllerError>([
   ["guest_error", InternalError],
   ["no_kvm", UnavailableError],
   ["shutting_down", UnavailableError],
+  ["node_unavailable", UnavailableError],
+  ["node_not_found", NotFoundError],
   ["busy", BusyError],
   ["quota_exceeded", QuotaExceededError],
   ["tenant_not_found", NotFoundError],

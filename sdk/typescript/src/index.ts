@@ -53,6 +53,7 @@ export type {
   JobInfo,
   Mount,
   Network,
+  NodeInfo,
   PingResult,
   SandboxEvent,
   SandboxInfo,

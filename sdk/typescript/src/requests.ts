@@ -19,6 +19,10 @@ export function sessionPath(id: string, name: string): string {
   return sandboxPath(id, `/sessions/${segment(name)}`);
 }
 
+export function drainPath(name: string): string {
+  return `/v1/nodes/${segment(name)}/drain`;
+}
+
 export function secretPath(name: string): string {
   return `/v1/secrets/${segment(name)}`;
 }

@@ -156,6 +156,22 @@ export interface components {
             /** @description In a reply: why the host could not give the sandbox a link. */
             error?: string;
         };
+        /** @description A daemon. One that is asked directly lists only itself, as `local`. */
+        NodeInfo: {
+            available_memory_mib: number;
+            /** @description Why it is lost. Its figures are then the last that it gave. */
+            error: string | null;
+            max_sandboxes: number;
+            memory_mib: number;
+            name: string;
+            /** @description Those that run or restart. */
+            sandboxes: number;
+            /**
+             * @description A node that is `draining` gets no new sandbox. One that is `lost` does not answer.
+             * @enum {string}
+             */
+            status: "ready" | "draining" | "lost";
+        };
         PingResult: {
             agent_lang: string;
             numpy_version: string;
@@ -179,7 +195,7 @@ export interface components {
             tag?: string;
             time_unix_ms: number;
             /** @enum {string} */
-            type: "sandbox_started" | "sandbox_suspended" | "sandbox_resumed" | "sandbox_rolled_back" | "sandbox_branched" | "sandbox_failed" | "sandbox_restarted" | "sandbox_ended" | "snapshot_ready" | "snapshot_failed" | "snapshot_deleted" | "missed";
+            type: "sandbox_started" | "sandbox_suspended" | "sandbox_resumed" | "sandbox_rolled_back" | "sandbox_branched" | "sandbox_failed" | "sandbox_restarted" | "sandbox_ended" | "sandbox_moved" | "snapshot_ready" | "snapshot_failed" | "snapshot_deleted" | "missed";
         };
         SandboxInfo: {
             branch_count: number;
@@ -202,6 +218,8 @@ export interface components {
             mounts: components["schemas"]["Mount"][];
             netns: string | null;
             network: components["schemas"]["Network"];
+            /** @description Where it is. Only a gateway says. */
+            node?: string;
             /** @description The sandbox that it was forked from. */
             parent_id?: string | null;
             pid: number | null;
@@ -306,7 +324,7 @@ export interface components {
              * @description The kind of an error. A code never changes, and later releases may add codes.
              * @enum {string}
              */
-            code: "invalid_input" | "unauthorized" | "forbidden" | "permission_denied" | "sandbox_not_found" | "snapshot_not_found" | "workspace_not_found" | "not_found" | "route_not_found" | "method_not_allowed" | "request_timeout" | "tag_taken" | "workspace_exists" | "tag_holds_state" | "snapshot_writing" | "has_dependents" | "snapshot_unbootable" | "port_closed" | "interrupted" | "sandbox_suspended" | "sandbox_failed" | "agent_too_old" | "idempotency_key_reused" | "body_too_large" | "unsupported_media_type" | "invalid_body" | "build_failed" | "upgrade_required" | "guest_error" | "storage_error" | "internal" | "busy" | "no_kvm" | "shutting_down" | "secret_not_found" | "authority_not_trusted" | "tenant_not_found" | "tenant_exists" | "tenant_not_empty" | "quota_exceeded" | "merge_conflict";
+            code: "invalid_input" | "unauthorized" | "forbidden" | "permission_denied" | "sandbox_not_found" | "snapshot_not_found" | "workspace_not_found" | "not_found" | "route_not_found" | "method_not_allowed" | "request_timeout" | "tag_taken" | "workspace_exists" | "tag_holds_state" | "snapshot_writing" | "has_dependents" | "snapshot_unbootable" | "port_closed" | "interrupted" | "sandbox_suspended" | "sandbox_failed" | "agent_too_old" | "idempotency_key_reused" | "body_too_large" | "unsupported_media_type" | "invalid_body" | "build_failed" | "upgrade_required" | "guest_error" | "storage_error" | "internal" | "busy" | "no_kvm" | "shutting_down" | "secret_not_found" | "authority_not_trusted" | "tenant_not_found" | "tenant_exists" | "tenant_not_empty" | "quota_exceeded" | "merge_conflict" | "node_not_found" | "node_unavailable";
             error: string;
             status: number;
             /** @constant */
@@ -352,6 +370,7 @@ export type JobInfo = components['schemas']['JobInfo'];
 export type JobOutput = components['schemas']['JobOutput'];
 export type Mount = components['schemas']['Mount'];
 export type Network = components['schemas']['Network'];
+export type NodeInfo = components['schemas']['NodeInfo'];
 export type PingResult = components['schemas']['PingResult'];
 export type SandboxEvent = components['schemas']['SandboxEvent'];
 export type SandboxInfo = components['schemas']['SandboxInfo'];

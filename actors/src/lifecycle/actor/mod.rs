@@ -4,6 +4,7 @@
 //! only for its record, which keeps those writes in order.
 
 mod guest_events;
+mod moving;
 mod network;
 mod record;
 mod timers;
@@ -17,13 +18,15 @@ use offshoot_store::{Saved, Stack};
 use offshoot_vmm::client::Console;
 use tokio::sync::watch;
 
+pub use self::moving::{MoveMsg, MovedState};
 use self::record::RecordFile;
 use self::timers::Timers;
 use self::transitions::InProgress;
 use super::guest::Guest;
-use super::machine::{Cause, Change, Effect, Input, Machine, Request, Rules};
+use super::machine::{Cause, Change, Effect, Input, Kind, Machine, Request, Rules};
 use super::{GuestRef, InitialState, LastUse, Notice, SandboxMsg, SandboxView, Status, Waiter};
 use crate::guest::{Ancestors, LinkMsg, OpenedAccess, Permit, Services, StartPoint};
+use crate::model::node::Move;
 use crate::model::{EndReason, Error, Event, Restart, Result, SandboxId};
 use crate::records::Profile;
 use crate::support::{Behavior, Mailbox, Next, Sender, discard};
@@ -55,6 +58,8 @@ pub struct SandboxActor {
     in_progress: Option<InProgress>,
     /// How many transitions have begun. A guest has the number of the one that started it.
     transitions: u64,
+    /// The move that has copied it, and the revision that its record had then.
+    copied_for: Option<Box<(Move, Option<u64>)>>,
 }
 
 impl SandboxActor {
@@ -101,6 +106,7 @@ impl SandboxActor {
             unsettled_guest: None,
             in_progress: None,
             transitions: 0,
+            copied_for: None,
             myself,
             view,
             access,
@@ -212,7 +218,7 @@ impl SandboxActor {
 
     fn announce(&self, change: Change) {
         let (id, events) = (self.id(), &self.services.events);
-        if !self.view.borrow().is_claimed {
+        if !self.view.borrow().is_claimed || self.profile().movement.is_some() {
             return;
         }
         match change {
@@ -321,6 +327,15 @@ impl Behavior for SandboxActor {
 
     async fn handle(&mut self, message: SandboxMsg) -> Next {
         match message {
+            // A handle from before the move must not start, change or end this copy.
+            SandboxMsg::Request(kind, waiter)
+                if self.is_moving() && !matches!(kind, Kind::Leave { .. }) =>
+            {
+                waiter.refuse(Error::SandboxNotFound(self.id()))
+            }
+            SandboxMsg::Kill(_, reply) | SandboxMsg::Delete(reply) if self.is_moving() => {
+                drop(reply.send(Err(Error::SandboxNotFound(self.id()))))
+            }
             SandboxMsg::Request(kind, waiter) => {
                 self.step(Input::Request(Request { kind, waiter })).await
             }
@@ -349,6 +364,7 @@ impl Behavior for SandboxActor {
                 let running = self.guest.as_ref().map(|guest| guest.vmm.console());
                 let _ = reply.send(running.or_else(|| self.console.clone()));
             }
+            SandboxMsg::Move(message) => self.on_move_message(message).await,
             SandboxMsg::CrashLink => {
                 let link = self.guest.as_ref().and_then(|guest| guest.link_actor.as_ref());
                 link.map(|link| link.cast(LinkMsg::Crash));

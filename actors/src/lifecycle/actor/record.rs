@@ -30,6 +30,10 @@ impl RecordFile {
         Self { revision, named: Vec::new(), ancestors, removal_error: None }
     }
 
+    pub fn revision(&self) -> Option<u64> {
+        self.revision
+    }
+
     pub fn take_removal_error(&mut self) -> Result<()> {
         self.removal_error.take().map_or(Ok(()), |error| Err(*error))
     }

@@ -73,6 +73,12 @@ impl SandboxActor {
         if !self.view.borrow().is_claimed || *self.machine.status() == Status::Left {
             return;
         }
+        // The end of its move restarts the timers. Until then, its suspend must not count as a pause.
+        let is_between_nodes = profile.movement.is_some()
+            || profile.resumes_after_move && *self.machine.status() == Status::Suspended;
+        if is_between_nodes && matches!(timer, Timer::Deadline) {
+            return;
+        }
         let has_expired = profile.deadline.is_some_and(|deadline| deadline <= SystemTime::now());
         let idle = profile.options.idle_suspend.zip(self.guest.as_ref());
         let is_idle = idle.is_some_and(|(idle, guest)| guest.activity.has_been_idle_for(idle));

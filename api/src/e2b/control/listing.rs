@@ -1,5 +1,6 @@
 //! Describing sandboxes, one at a time or in pages.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
 use offshoot::{Egress, SandboxInfo, SandboxStatus};
@@ -12,9 +13,9 @@ use warp::reply::with_header;
 use crate::e2b::registry::Registry;
 use crate::e2b::sandbox::E2bSandbox;
 use crate::e2b::{E2bError, ENVD_VERSION, Outcome};
-use crate::http::ApiError;
 use crate::http::reply::json;
 use crate::http::text::percent_decode;
+use crate::http::{ApiError, Request};
 
 const PAGE: usize = 100;
 
@@ -25,14 +26,22 @@ pub struct Query {
     state: Option<String>,
     template: Option<String>,
     started_after: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Paging {
     order: Option<Order>,
     limit: Option<usize>,
     next_token: Option<String>,
+    /// A gateway merges the pages of its nodes. For that it needs each item's position, and one item more.
+    #[serde(default)]
+    for_gateway: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Order {
+enum Order {
     Asc,
     Desc,
 }
@@ -88,7 +97,7 @@ pub fn with_tokens(found: &E2bSandbox) -> Value {
     info
 }
 
-pub async fn list(registry: &Registry, query: Query) -> Outcome {
+pub async fn list(registry: &Registry, query: Query, paging: Paging) -> Outcome {
     let pairs = metadata_filter(query.metadata.as_deref().unwrap_or_default())?;
     let states = query.state.as_deref().unwrap_or("running,paused").split(',').map(state);
     let states = states.collect::<Result<Vec<_>, _>>()?;
@@ -105,7 +114,7 @@ pub async fn list(registry: &Registry, query: Query) -> Outcome {
             items.push((position(started_at(&now), now.id.as_str()), info(&found)));
         }
     }
-    page(items, query.order.unwrap_or(Order::Desc), query.limit, query.next_token)
+    page(items, paging)
 }
 
 /// The SDK escapes each name and value, and then the pairs as a form.
@@ -122,12 +131,15 @@ pub fn position(time: SystemTime, name: &str) -> String {
     format!("{nanos:020}_{name}")
 }
 
-pub fn page(
-    mut items: Vec<(String, Value)>,
-    order: Order,
-    limit: Option<usize>,
-    token: Option<String>,
-) -> Outcome {
+/// `pages` are the nodes' replies to `request`, with `forGateway` set. A snapshot may be on several.
+pub fn merge_pages(pages: Vec<Vec<(String, Value)>>, request: &Request) -> Outcome {
+    let items = BTreeMap::from_iter(pages.into_iter().flatten());
+    page(items.into_iter().collect(), request.query()?)
+}
+
+pub fn page(mut items: Vec<(String, Value)>, paging: Paging) -> Outcome {
+    let Paging { order, limit, next_token: token, for_gateway } = paging;
+    let order = order.unwrap_or(Order::Desc);
     let compare = |a: &String, b: &String| if order == Order::Asc { a.cmp(b) } else { b.cmp(a) };
     let limit = limit.unwrap_or(PAGE);
     if limit == 0 {
@@ -140,6 +152,10 @@ pub fn page(
         items.retain(|(position, _)| compare(position, &token).is_gt());
     }
     items.sort_by(|(a, _), (b, _)| compare(a, b));
+    if for_gateway {
+        items.truncate(limit.saturating_add(1));
+        return Ok(json(StatusCode::OK, &items));
+    }
     let next = (items.len() > limit).then(|| items[limit - 1].0.clone());
     let values: Vec<_> = items.into_iter().take(limit).map(|(_, value)| value).collect();
     let response = json(StatusCode::OK, &values);

@@ -13,6 +13,8 @@ use serde::Deserialize;
 use warp::Reply;
 use warp::http::StatusCode;
 
+pub use self::listing::merge_pages;
+pub use self::names::Name;
 pub use self::templates::{Builds, is_signed_upload};
 use super::sandbox::{DEFAULT_TIMEOUT, E2bSandbox, seconds};
 use super::{Call, E2bError, Outcome, header};
@@ -54,8 +56,10 @@ pub async fn route(call: &Call<'_>, request: &mut Request) -> Outcome {
             let key = header(&request.headers, "idempotency-key").map(String::from);
             create::create(registry, request.json().await?, key).await
         }
-        ("GET", ["sandboxes"]) => listing::list(registry, request.query()?).await,
-        ("GET", ["snapshots"]) => snapshots::list(registry, request.query()?).await,
+        ("GET", ["sandboxes"]) => listing::list(registry, request.query()?, request.query()?).await,
+        ("GET", ["snapshots"]) => {
+            snapshots::list(registry, request.query()?, request.query()?).await
+        }
         ("POST", ["v3", "templates"]) => {
             registry.runtime.ensure_may_build()?;
             registry.builds.ask(request.json().await?)

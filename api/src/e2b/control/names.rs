@@ -54,15 +54,32 @@ impl Name {
             let mut all = self.versions(runtime).await?.into_iter().map(|(_, snapshot)| snapshot);
             return Ok(all.find(|snapshot| build_id(&snapshot.info()) == *id));
         }
-        let tag = self.snapshot_tag()?;
-        let others = STAND_INS.iter().filter(|(default, _)| *default == tag.as_str());
-        for tag in [tag.as_str()].iter().chain(others.flat_map(|(_, others)| *others)) {
-            match runtime.snapshot(&tag.parse()?).await {
+        for tag in self.candidates()? {
+            match runtime.snapshot(&tag).await {
                 Err(Error::SnapshotNotFound(_)) => {}
                 found => return Ok(Some(found?)),
             }
         }
         Ok(None)
+    }
+
+    /// Returns the snapshots that may serve it, with the best first. A build's id names none by itself.
+    pub fn candidates(&self) -> Result<Vec<Tag>, E2bError> {
+        if self.tag.as_deref().is_some_and(is_build_id) {
+            return Ok(Vec::new());
+        }
+        let tag = self.snapshot_tag()?;
+        let others = STAND_INS.iter().filter(|(default, _)| *default == tag.as_str());
+        let all = [tag.as_str()].into_iter().chain(others.flat_map(|(_, it)| it.iter().copied()));
+        all.map(|tag| Ok(tag.parse()?)).collect()
+    }
+
+    /// Returns which of the template's tags a snapshot is, if it is one.
+    pub fn version_of<'a>(&self, snapshot: &'a Tag) -> Option<&'a str> {
+        match snapshot.as_str().strip_prefix(self.template.as_str())? {
+            "" => Some(DEFAULT_TAG),
+            rest => rest.strip_prefix(SEPARATOR),
+        }
     }
 
     pub async fn get(&self, runtime: &Runtime) -> Result<Snapshot, E2bError> {
@@ -81,10 +98,7 @@ impl Name {
     /// Returns each of the template's tags with its snapshot, if that has been written.
     pub async fn versions(&self, runtime: &Runtime) -> Result<Vec<(String, Snapshot)>, E2bError> {
         let version = |snapshot: Snapshot| {
-            let tag = match snapshot.tag().as_str().strip_prefix(self.template.as_str())? {
-                "" => DEFAULT_TAG.into(),
-                rest => rest.strip_prefix(SEPARATOR)?.into(),
-            };
+            let tag = self.version_of(&snapshot.tag())?.into();
             (snapshot.info().status != SnapshotStatus::Writing).then_some((tag, snapshot))
         };
         Ok(runtime.snapshots().await?.into_iter().filter_map(version).collect())

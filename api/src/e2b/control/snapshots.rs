@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use warp::http::StatusCode;
 
-use super::listing::{Order, page, position};
+use super::listing::{Paging, page, position};
 use super::names::{Name, name_of};
 use super::require_memory;
 use crate::e2b::access::random;
@@ -28,8 +28,6 @@ pub struct Query {
     #[serde(rename = "sandboxID")]
     sandbox: Option<String>,
     name: Option<String>,
-    limit: Option<usize>,
-    next_token: Option<String>,
 }
 
 fn tag(name: &str) -> Result<Tag, E2bError> {
@@ -47,7 +45,7 @@ pub async fn create(source: E2bSandbox, Create { name, memory }: Create) -> Outc
     Ok(json(StatusCode::CREATED, &describe(&tag)))
 }
 
-pub async fn list(registry: &Registry, query: Query) -> Outcome {
+pub async fn list(registry: &Registry, query: Query, paging: Paging) -> Outcome {
     let name = query.name.as_deref().map(tag).transpose()?;
     let sources = match query.sandbox {
         Some(id) => Some(runtime_ids(registry, &id).await),
@@ -64,7 +62,7 @@ pub async fn list(registry: &Registry, query: Query) -> Outcome {
             items.push((position(info.created_at, info.tag.as_str()), describe(&info.tag)));
         }
     }
-    page(items, Order::Desc, query.limit, query.next_token)
+    page(items, paging)
 }
 
 /// Returns the ids by which snapshots may name this sandbox, which may have ended.

@@ -25,7 +25,7 @@ const ERRORS: [(u16, &str); 12] = [
     (422, "A field is missing or has the wrong type, or an image could not be built"),
     (429, "The tenant would pass a quota"),
     (500, "The host or a guest failed"),
-    (503, "The daemon is at a cap, or is shutting down"),
+    (503, "The daemon is at a cap or is shutting down, or a node does not answer"),
 ];
 
 /// A field that a request may leave out is often always in a reply, so each has its own generator.
@@ -89,7 +89,7 @@ pub struct Operation {
     pub path: &'static str,
     /// Whether it is left out of the document, as no part of the API.
     pub is_hidden: bool,
-    id: &'static str,
+    pub id: &'static str,
     summary: &'static str,
     query: Option<(Source, &'static [&'static str])>,
     /// The name and the meaning of a header that it may be sent.

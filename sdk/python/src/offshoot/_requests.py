@@ -32,6 +32,10 @@ def snapshot_path(tag: str) -> str:
     return f"/v1/snapshots/{_segment(tag)}"
 
 
+def drain_path(name: str) -> str:
+    return f"/v1/nodes/{_segment(name)}/drain"
+
+
 def secret_path(name: str) -> str:
     return f"/v1/secrets/{_segment(name)}"
 

@@ -174,6 +174,8 @@ _CLASSES: dict[str | None, type[ControllerError]] = {
     "guest_error": InternalError,
     "no_kvm": UnavailableError,
     "shutting_down": UnavailableError,
+    "node_unavailable": UnavailableError,
+    "node_not_found": NotFoundError,
     "busy": BusyError,
     "quota_exceeded": QuotaExceededError,
     "tenant_not_found": NotFoundError,

@@ -148,6 +148,29 @@ class Network(TypedDict):
     """
 
 
+class NodeInfo(TypedDict):
+    """
+    A daemon. One that is asked directly lists only itself, as `local`.
+    """
+
+    available_memory_mib: int
+    error: Optional[str]
+    """
+    Why it is lost. Its figures are then the last that it gave.
+    """
+    max_sandboxes: int
+    memory_mib: int
+    name: str
+    sandboxes: int
+    """
+    Those that run or restart.
+    """
+    status: Literal["ready", "draining", "lost"]
+    """
+    A node that is `draining` gets no new sandbox. One that is `lost` does not answer.
+    """
+
+
 class OutputPiece(TypedDict):
     data_base64: str
     stream: Literal["stdout", "stderr"]
@@ -194,6 +217,7 @@ class SandboxEvent(TypedDict):
         "sandbox_failed",
         "sandbox_restarted",
         "sandbox_ended",
+        "sandbox_moved",
         "snapshot_ready",
         "snapshot_failed",
         "snapshot_deleted",
@@ -387,6 +411,10 @@ class SandboxInfo(TypedDict):
     mounts: list[Mount]
     netns: Optional[str]
     network: Network
+    node: NotRequired[str]
+    """
+    Where it is. Only a gateway says.
+    """
     parent_id: NotRequired[Optional[str]]
     """
     The sandbox that it was forked from.

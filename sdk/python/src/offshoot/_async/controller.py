@@ -12,6 +12,7 @@ from .._context import Context
 from .._requests import (
     command_body,
     list_query,
+    drain_path,
     network_body,
     pairs,
     present,
@@ -29,6 +30,7 @@ from ..wire import (
     EvalReply,
     ExecReply,
     Network,
+    NodeInfo,
     Pong,
     SandboxInfo,
     SandboxStatus,
@@ -224,6 +226,19 @@ class AsyncController:
 
     async def delete_secret(self, name: str) -> None:
         await self._transport.call("DELETE", secret_path(name))
+
+    async def list_nodes(self) -> list[NodeInfo]:
+        """The daemons behind a gateway, and their loads."""
+        return cast(list[NodeInfo], await self._transport.call("GET", "/v1/nodes"))
+
+    async def drain_node(self, name: str) -> list[str]:
+        """Moves a node's sandboxes to other nodes, and returns their ids."""
+        reply = await self._transport.call("POST", drain_path(name), long=True)
+        return cast(dict[str, list[str]], reply)["moved"]
+
+    async def undrain_node(self, name: str) -> None:
+        """Lets a node that has been drained have sandboxes again."""
+        await self._transport.call("DELETE", drain_path(name))
 
     async def suspend_sandbox(self, sandbox_id: str) -> SandboxInfo:
         """Saves a sandbox and frees its memory. It keeps its id, and any call wakes it."""

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, cast
 from .._context import Context
 from .._requests import (
     command_body,
+    drain_path,
     list_query,
     network_body,
     pairs,
@@ -30,6 +31,7 @@ from ..wire import (
     EvalReply,
     ExecReply,
     Network,
+    NodeInfo,
     Pong,
     SandboxInfo,
     SandboxStatus,
@@ -221,6 +223,19 @@ class Controller:
 
     def delete_secret(self, name: str) -> None:
         self._transport.call("DELETE", secret_path(name))
+
+    def list_nodes(self) -> list[NodeInfo]:
+        """The daemons behind a gateway, and their loads."""
+        return cast(list[NodeInfo], self._transport.call("GET", "/v1/nodes"))
+
+    def drain_node(self, name: str) -> list[str]:
+        """Moves a node's sandboxes to other nodes, and returns their ids."""
+        reply = self._transport.call("POST", drain_path(name), long=True)
+        return cast(dict[str, list[str]], reply)["moved"]
+
+    def undrain_node(self, name: str) -> None:
+        """Lets a node that has been drained have sandboxes again."""
+        self._transport.call("DELETE", drain_path(name))
 
     def suspend_sandbox(self, sandbox_id: str) -> SandboxInfo:
         """Saves a sandbox and frees its memory. It keeps its id, and any call wakes it."""

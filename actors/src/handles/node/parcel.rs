@@ -1,0 +1,117 @@
+//! A snapshot or a sandbox on its way to another node: a line of JSON, and then a pack for each state.
+//!
+//! A pack carries no settings, since anyone may have made it. Nodes trust each other, so the line has those.
+
+use std::collections::HashSet;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::sync::Arc;
+
+use offshoot_pack::{Incoming, Outgoing};
+use offshoot_store::Record;
+use serde::{Deserialize, Serialize};
+
+use super::sandboxes::SandboxContents;
+use crate::guest::Services;
+use crate::handles::pack::check_runs;
+use crate::model::{Error, Result, Tag, lift};
+use crate::support::blocking;
+
+const MAX_LINE: u64 = 16 << 20;
+
+/// What a parcel's states belong to.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Contents {
+    Snapshot { tag: Tag, record: Box<Record> },
+    Sandbox(Box<SandboxContents>),
+}
+
+#[derive(Serialize, Deserialize)]
+struct Line {
+    contents: Contents,
+    pack_sizes: Vec<u64>,
+}
+
+pub type State = (Record, offshoot_store::Contents);
+
+/// It keeps its layers until it is written.
+pub struct Parcel {
+    line: Vec<u8>,
+    packs: Vec<Outgoing>,
+}
+
+/// A parcel whose layers are in the store. If it is dropped, the store is as it was.
+pub struct Arrival {
+    pub contents: Contents,
+    pub states: Vec<State>,
+}
+
+impl Contents {
+    /// The name that errors about its packs give.
+    fn tag(&self) -> &Tag {
+        match self {
+            Self::Snapshot { tag, .. } => tag,
+            Self::Sandbox(sandbox) => &sandbox.profile.snapshot_tag,
+        }
+    }
+
+    /// A saved state's machine is kept beside its newest layer, so it can share that with no other.
+    fn is_saved_state(&self, index: usize) -> bool {
+        matches!(self, Self::Sandbox(sandbox) if sandbox.saved.is_some() && index == 0)
+    }
+}
+
+impl Parcel {
+    /// Leaves out the layers whose digests are in `held`. It blocks.
+    pub(super) fn prepare(
+        services: &Services,
+        contents: Contents,
+        states: &[State],
+        held: &[String],
+    ) -> Result<Self> {
+        let mut held: HashSet<_> = held.iter().filter_map(|digest| digest.parse().ok()).collect();
+        let mut packs = Vec::new();
+        for (index, (record, state)) in states.iter().enumerate() {
+            let pack = Outgoing::prepare(&services.store, contents.tag(), record, state);
+            packs.push(pack.map_err(lift)?.without(&mut held, contents.is_saved_state(index)));
+        }
+        let line = Line { contents, pack_sizes: packs.iter().map(Outgoing::size).collect() };
+        let mut line = serde_json::to_vec(&line).map_err(|it| Error::Storage(it.to_string()))?;
+        line.push(b'\n');
+        Ok(Self { line, packs })
+    }
+
+    pub fn size(&self) -> u64 {
+        self.line.len() as u64 + self.packs.iter().map(Outgoing::size).sum::<u64>()
+    }
+
+    /// `out` may block, since it is used on a thread of its own.
+    pub async fn write_to(self, mut out: impl Write + Send + 'static) -> Result<()> {
+        blocking(move || {
+            out.write_all(&self.line).map_err(|error| Error::Storage(error.to_string()))?;
+            self.packs.into_iter().try_for_each(|pack| pack.write(&mut out).map_err(lift))
+        })
+        .await
+    }
+}
+
+impl Arrival {
+    /// It blocks.
+    pub fn read(services: &Arc<Services>, input: impl Read) -> Result<Self> {
+        let invalid = |why: String| Error::InvalidInput(format!("this is not a parcel: {why}"));
+        let (mut input, mut line) = (BufReader::new(input), Vec::new());
+        let read = input.by_ref().take(MAX_LINE).read_until(b'\n', &mut line);
+        read.map_err(|error| invalid(error.to_string()))?;
+        let Line { contents, pack_sizes } =
+            serde_json::from_slice(&line).map_err(|error| invalid(error.to_string()))?;
+        let mut states = Vec::new();
+        for (index, size) in pack_sizes.into_iter().enumerate() {
+            let pack = Incoming::open(input.by_ref().take(size)).map_err(lift)?;
+            check_runs(&pack.header())?;
+            let owns_top = contents.is_saved_state(index);
+            let unpacked = pack.read_beside(&services.store, &services.received, owns_top);
+            states.push(unpacked.map(|it| (it.record, it.contents)).map_err(lift)?);
+        }
+        Ok(Self { contents, states })
+    }
+}

@@ -1,0 +1,268 @@
+//! Gateways over several daemons. At first only node `a` has a snapshot.
+
+use std::collections::BTreeSet;
+use std::fs;
+
+use rustix::process::Signal;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::e2b::E2bSandbox;
+use crate::requests::*;
+use crate::rig::*;
+use crate::support::*;
+
+const NAMES: [&str; 3] = ["a", "b", "c"];
+
+struct Cluster {
+    nodes: Vec<Daemon>,
+    homes: Vec<TempDir>,
+}
+
+impl Cluster {
+    /// Each node has room for four running sandboxes.
+    fn of(count: usize) -> Self {
+        let mut homes = vec![tiny_home()];
+        homes.extend((1..count).map(|_| tempfile::tempdir_in(scratch()).unwrap()));
+        let start = |home: &TempDir| {
+            fs::write(home.path().join("token"), "the-token-of-this-cluster").unwrap();
+            let flags = ["--max-sandboxes=4", "--pool-size=0"];
+            Daemon::start_by(home.path(), in_home(program(), home.path()), &flags)
+        };
+        Self { nodes: homes.iter().map(start).collect(), homes }
+    }
+
+    fn gateway(&self) -> Daemon {
+        let home = self.homes[0].path();
+        let mut command = in_home(program(), home);
+        command.args(["gateway", "--bind=127.0.0.1:0", "--node-timeout-secs=180", "--token-file"]);
+        command.arg(home.join("token"));
+        for (name, node) in NAMES.iter().zip(&self.nodes) {
+            command.arg(format!("--node={name}={}", node.client.url()));
+        }
+        Daemon::try_run(home, command).unwrap()
+    }
+
+    fn layers(&self, node: usize) -> usize {
+        self.nodes[node].stored_files().iter().filter(|file| file.ends_with(".pages")).count()
+    }
+
+    /// One step of a move, as a gateway asks for it.
+    fn step(&self, node: usize, id: &str, step: Value) -> Value {
+        let line = format!("POST /v1/node/sandboxes/{id}/steps");
+        self.nodes[node].send(&line, json!({ "step": step })).gives(200)
+    }
+
+    /// The first step of a move from `a` to `b`. Gives the move.
+    fn copy(&self, id: &str, name: &str) -> Value {
+        let (of, json) = (json!({ "id": name, "from": "a", "to": "b" }), "application/json");
+        let held = self.nodes[1].get("/v1/node/layers").gives(200);
+        let (path, body) =
+            (format!("/v1/node/sandboxes/{id}/parcel"), json!({ "held": held, "of": of }));
+        let (_, parcel) =
+            self.nodes[0].client.send("POST", &path, json, body.to_string().as_bytes()).unwrap();
+        let (status, said) =
+            self.nodes[1].client.send("POST", "/v1/node/parcels", json, &parcel).unwrap();
+        assert_eq!(status, 200, "{}", String::from_utf8_lossy(&said));
+        of
+    }
+}
+
+fn node_of(gateway: &Daemon, id: &str) -> String {
+    text(&gateway.info(id)["node"])
+}
+
+#[test]
+fn a_drain_moves_sandboxes_with_all_that_they_have() {
+    let mut cluster = Cluster::of(2);
+    let (gateway, other) = (cluster.gateway(), cluster.gateway());
+    gateway.ok(&["drain", "b"]);
+    let counting = gateway.spawn_tiny(json!({ "labels": { "job": "count" }, "ttl_secs": 3600 }));
+    gateway.note(&counting, "before");
+    let count = "n=0; while :; do n=$((n+1)); echo $n >> /dev/shm/counted; sleep 0.1; done";
+    gateway.post(&counting, "jobs", json!({ "args": ["sh", "-c", count] })).gives(201);
+    let (workspace, e2b) = (gateway.create_workspace("desk"), E2bSandbox::create(&gateway));
+    let asleep = gateway.fork_one(&workspace);
+    gateway.suspend(&asleep);
+    let (before, e2b_before) = (gateway.info(&counting), e2b.info(&gateway));
+    assert_eq!(before["node"], "a");
+    gateway.fails(&["drain", "a"], "no other node is ready");
+    gateway.ok(&["drain", "b", "--undo"]);
+    let mut events = other.events(None);
+
+    let moved = std::thread::scope(|scope| {
+        let drain = scope.spawn(|| gateway.json(&["drain", "a"]));
+        while !drain.is_finished() {
+            assert_eq!(other.run(&workspace, "echo here"), "here");
+        }
+        drain.join().unwrap()
+    });
+
+    let all = BTreeSet::from([&counting, &workspace, &e2b.sandbox, &asleep]);
+    assert_eq!(moved["moved"], json!(all));
+    assert_eq!(cluster.nodes[0].get("/v1/node/sandboxes").gives(200), json!([]));
+    assert_eq!(gateway.json(&["nodes"])[0]["status"], "draining");
+    assert!(cluster.nodes.remove(0).end(Signal::INT).success());
+    let after = other.info(&counting);
+    assert_eq!((&after["node"], &after["status"]), (&json!("b"), &json!("running")));
+    for same in ["labels", "expires_at_unix", "created_at_unix", "snapshot_tag"] {
+        assert_eq!(after[same], before[same]);
+    }
+    let counted =
+        |text: String| Vec::from_iter(text.lines().map(|it| it.parse::<usize>().unwrap()));
+    let so_far = counted(other.run(&counting, "cat /dev/shm/counted")).len();
+    eventually("it counts on", || {
+        let numbers = counted(other.run(&counting, "cat /dev/shm/counted"));
+        assert_eq!(numbers, Vec::from_iter(1..=numbers.len()));
+        numbers.len() > so_far
+    });
+    assert_eq!(other.notes(&counting), "before");
+    let changes = other.get(&format!("/v1/sandboxes/{counting}/changes?path=/work")).gives(200);
+    assert_eq!(changes[0]["path"], "/work/notes");
+    assert_eq!((e2b.info(&other), e2b.run(&other, "echo on").trim()), (e2b_before, "on"));
+    assert_eq!(other.workspace("desk")["live_sandbox_id"], workspace);
+    assert_eq!(other.status(&asleep), "suspended");
+    other.kill(&counting);
+    let mut life = events.life_of(&counting);
+    life.retain(|event| event != "branched");
+    assert_eq!(life, ["suspended", "moved", "resumed", "ended", "killed"]);
+}
+
+#[test]
+#[ignore = "long"]
+fn a_spawn_spreads_whole_and_once_and_a_node_fetches_only_what_it_lacks() {
+    let cluster = Cluster::of(3);
+    let (gateway, other) = (cluster.gateway(), cluster.gateway());
+    let spawn = |through: &Daemon, tag: &str, n: usize| {
+        let key = [format!("Idempotency-Key: {tag}-{n}")];
+        through.send_with("POST /v1/sandboxes", &key, json!({ "snapshot_tag": tag, "n": n }))
+    };
+
+    spawn(&gateway, "tiny", 13).fails(503, "busy");
+    assert_eq!(gateway.list(""), [""; 0]);
+    let children = spawn(&gateway, "tiny", 9).gives(201);
+    assert_eq!(spawn(&other, "tiny", 9).gives(201), children);
+    assert_eq!(other.list(""), ids(&children));
+    assert_eq!(other.list(&format!("limit=2&after={}", ids(&children)[3])), ids(&children)[4..6]);
+    let on =
+        |name: &str| ids(&children).into_iter().find(|id| node_of(&other, id) == name).unwrap();
+    let [ours, theirs, third] = NAMES.map(on);
+    assert_eq!(other.tags(), ["tiny"]);
+
+    gateway.note(&theirs, "theirs");
+    gateway.post(&theirs, "branch", json!({ "tag": "step" })).gives(201);
+    other.post(&third, "branch", json!({ "tag": "step" })).fails(409, "tag_taken");
+    other.suspend(&third);
+    let layers = |tag: &str| {
+        let info = other.get(&format!("/v1/snapshots/{tag}/info")).gives(200);
+        (info["memory_layers"].as_u64().unwrap() + info["disk_layers"].as_u64().unwrap()) as usize
+    };
+    let before = cluster.layers(2);
+    other.get(&format!("/v1/sandboxes/{third}/changes?against=step&path=/work")).gives(200);
+    let own = layers("step") - layers("tiny");
+    eventually("only its own layers are new", || cluster.layers(2) == before + own);
+
+    let merge = json!({ "from": theirs, "path": "/work" });
+    assert_eq!(other.post(&ours, "merge", merge).gives(200)["applied"][0]["path"], "/work/notes");
+    assert_eq!(other.run(&ours, "cat notes"), "theirs");
+    other.post(&ours, "rollback", json!({ "tag": "step" })).gives(200);
+    assert_eq!(other.notes(&ours), "theirs");
+    eventually("the merge's snapshot is gone", || gateway.tags() == ["step", "tiny"]);
+    gateway.delete("/v1/snapshots/step").gives(204);
+    assert!(cluster.nodes.iter().all(|node| node.tags() == ["tiny"]));
+    spawn(&other, "step", 1).fails(404, "snapshot_not_found");
+}
+
+#[test]
+#[ignore = "long"]
+fn a_tag_that_is_replaced_has_no_older_copy_left() {
+    let cluster = Cluster::of(2);
+    let (gateway, other) = (cluster.gateway(), cluster.gateway());
+    let source = E2bSandbox::create(&gateway);
+    for word in ["first", "second"] {
+        source.run(&gateway, &format!("echo {word} > /work/word"));
+        source.post(&gateway, "snapshots", json!({ "name": "saved" })).gives(201);
+
+        for id in other.spawn("saved", 6) {
+            assert_eq!(other.run(&id, "cat /work/word"), word);
+            other.kill(&id);
+        }
+        assert!(cluster.nodes.iter().all(|node| node.tags().contains(&"saved".into())));
+    }
+}
+
+#[test]
+#[ignore = "long"]
+fn a_move_that_is_cut_off_is_undone_before_its_release_and_completed_after_it() {
+    let cluster = Cluster::of(2);
+    let [undone, changed, completed] = [0; 3].map(|_| cluster.nodes[0].spawn_one("tiny"));
+    cluster.copy(&undone, "undone");
+    let of = cluster.copy(&changed, "changed");
+    cluster.nodes[0].note(&changed, "late");
+    assert_eq!(cluster.step(0, &changed, json!({ "release": of }))["movement"], Value::Null);
+    cluster.nodes[0].note(&completed, "kept");
+    let of = cluster.copy(&completed, "completed");
+    assert_eq!(cluster.step(0, &completed, json!({ "release": of }))["movement"]["released"], of);
+    for node in &cluster.nodes {
+        node.post(&completed, "resume", Value::Null).fails(404, "sandbox_not_found");
+    }
+
+    let gateway = cluster.gateway();
+
+    assert_eq!(
+        (gateway.notes(&completed), gateway.notes(&changed)),
+        ("kept".into(), "late".into())
+    );
+    for node in &cluster.nodes {
+        eventually("no move is left", || node.get("/v1/node/moves").gives(200) == json!([]));
+    }
+    assert_eq!(cluster.nodes[0].list("status=running"), [undone, changed]);
+    assert_eq!(cluster.nodes[1].list("status=running"), [completed]);
+}
+
+#[test]
+#[ignore = "long"]
+fn a_lost_nodes_sandboxes_show_that_and_the_others_work_on() {
+    let mut cluster = Cluster::of(2);
+    let gateway = cluster.gateway();
+    let children = gateway.spawn("tiny", 5);
+    let on = |name: &str| children.iter().find(|id| node_of(&gateway, id) == name).unwrap();
+    let (kept, lost) = (on("a"), on("b"));
+    gateway.kill(kept);
+
+    let node = cluster.nodes.remove(1);
+    let vmms = Vec::from_iter(node.list("").iter().map(|id| node.vmm(id)));
+    node.end(Signal::KILL);
+    vmms.into_iter().for_each(|vmm| signal(vmm, Signal::KILL));
+
+    eventually("it is lost", || gateway.json(&["nodes"])[1]["status"] == "lost");
+    assert!(gateway.list("status=failed").contains(lost));
+    assert!(text(&gateway.info(lost)["error"]).contains("node b is out of reach"));
+    gateway.post(lost, "ping", Value::Null).fails(503, "node_unavailable");
+    gateway.post(kept, "ping", Value::Null).fails(404, "sandbox_not_found");
+    gateway.delete("/v1/snapshots/tiny").fails(503, "node_unavailable");
+    assert_eq!(node_of(&gateway, &gateway.spawn_one("tiny")), "a");
+}
+
+#[test]
+fn a_gateway_routes_every_route_and_admits_only_the_token() {
+    let cluster = Cluster::of(1);
+    let gateway = cluster.gateway();
+    for (template, operations) in offshoot_api::openapi()["paths"].as_object().unwrap() {
+        let path = template.replace(['{', '}'], "");
+        for method in operations.as_object().unwrap().keys().map(|it| it.to_uppercase()) {
+            let line = format!("{method} {path}");
+            let expected = if path == "/healthz" { 200 } else { 401 };
+            assert_eq!(gateway.send_raw(&line, &[], b"").status(), expected, "{line}");
+            if path != "/v1/events" {
+                let (_, reply) = gateway.send(&line, json!({})).reply();
+                assert!(
+                    reply["code"] != "route_not_found" && reply["code"] != "internal",
+                    "{line}: {reply}"
+                );
+            }
+        }
+    }
+    gateway.get("/v1/node/report").fails(404, "route_not_found");
+    assert_eq!(gateway.send_raw("GET /v2/sandboxes", &[], b"").status(), 401);
+}
