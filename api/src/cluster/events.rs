@@ -115,7 +115,9 @@ impl EventHub {
         let known = known.filter(|seen: &u64| *seen <= count);
         let seen = known.unwrap_or(count);
         let start = match (last_id, known) {
-            (Some(_), None) => format!("id: {epoch}-{seen}\ndata: {}\n\n", missed(None)),
+            (Some(unknown), None) => {
+                format!("id: {unknown}\n\nid: {epoch}-{seen}\ndata: {}\n\n", missed(None))
+            }
             _ => format!("id: {epoch}-{seen}\n\n"),
         };
         let events = stream::unfold((history, seen), async |(mut history, seen)| {
