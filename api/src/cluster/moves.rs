@@ -57,13 +57,11 @@ impl Cluster {
             self.nodes[to].take_parcel(parcel).await.map_err(|error| self.on_node(to, error))?;
             self.step(from, id, MoveStep::Release(of.clone())).await
         };
-        let released = released.await;
-        match (self.conclude(id, &of).await, released) {
+        let failure = released.await.err().filter(|it| it.code != ErrorCode::SandboxNotFound);
+        match (self.conclude(id, &of).await, failure) {
             (Ok(true), _) => Ok(true),
-            (Ok(false), Ok(_) | Err(ApiError { code: ErrorCode::SandboxNotFound, .. })) => {
-                Ok(false)
-            }
-            (_, Err(error)) | (Err(error), _) => Err(error),
+            (concluded, None) => concluded,
+            (_, Some(failure)) => Err(failure),
         }
     }
 
@@ -96,7 +94,9 @@ impl Cluster {
             self.index().note_sandbox(to, id);
         }
         self.step(from, id, MoveStep::Forget(of.clone())).await?;
-        self.step(to, id, MoveStep::Resume).await.map_err(|error| self.on_node(to, error))?;
+        if let Err(error) = self.step(to, id, MoveStep::Resume).await {
+            tracing::warn!("sandbox {id} has moved to node {}, and is not awake: {error}", of.to);
+        }
         Ok(true)
     }
 

@@ -222,6 +222,19 @@ fn a_move_that_is_cut_off_is_undone_before_its_release_and_completed_after_it() 
 
 #[test]
 #[ignore = "long"]
+fn a_drain_that_finds_no_room_fails_and_leaves_the_sandbox_running() {
+    let cluster = Cluster::of(2);
+    let gateway = cluster.gateway();
+    let children = gateway.spawn("tiny", 8);
+
+    gateway.fails(&["drain", "a"], "no room");
+
+    assert_eq!(gateway.list("status=running"), children);
+    assert_eq!(cluster.nodes[0].list("").len(), 4);
+}
+
+#[test]
+#[ignore = "long"]
 fn a_lost_nodes_sandboxes_show_that_and_the_others_work_on() {
     let mut cluster = Cluster::of(2);
     let gateway = cluster.gateway();

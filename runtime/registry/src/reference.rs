@@ -44,6 +44,8 @@ impl Reference {
     }
 }
 
+const MAX_NAME_LEN: usize = 255;
+
 /// Docker Hub goes by three names.
 pub(crate) fn canonical(registry: &str) -> &str {
     if matches!(registry, "index.docker.io" | DOCKER_HUB_API) { DOCKER_HUB } else { registry }
@@ -64,7 +66,7 @@ fn is_name(text: &str) -> bool {
             && part.ends_with(plain)
             && part.chars().all(|c| plain(c) || "._-".contains(c))
     };
-    text.len() <= 255 && text.split('/').all(is_part)
+    text.split('/').all(is_part)
 }
 
 fn is_tag(text: &str) -> bool {
@@ -91,7 +93,7 @@ impl FromStr for Reference {
         let names_host =
             |first: &str| plain.is_some() || first.contains(['.', ':']) || first == "localhost";
         let (registry, rest) = match rest.split_once('/') {
-            Some((first, rest)) if names_host(first) => (canonical(first), rest),
+            Some((first, rest)) if names_host(first) => (first, rest),
             None if plain.is_some() => return refuse("it has no name after the host"),
             _ => (DOCKER_HUB, rest),
         };
@@ -99,17 +101,24 @@ impl FromStr for Reference {
         if !is_host(registry) {
             return refuse("its registry is not a host, with or without a port");
         }
-        if !is_name(name) {
+        // The checks are of what is kept, so that it reads back as itself.
+        let registry = registry.to_ascii_lowercase();
+        let registry = canonical(&registry);
+        let is_official = registry == DOCKER_HUB && !name.contains('/');
+        let name = if is_official { format!("library/{name}") } else { name.into() };
+        if name.len() > MAX_NAME_LEN {
+            return refuse("a name has at most 255 characters, with any `library/`");
+        }
+        if !is_name(&name) {
             return refuse("a name has lower-case letters and digits, joined by . _ - or /");
         }
         if !is_tag(tag) {
             return refuse("a tag has 1 to 128 letters, digits, _ . and -");
         }
-        let official = registry == DOCKER_HUB && !name.contains('/');
         Ok(Self {
             plain: plain.unwrap_or_else(|| is_loopback(registry)),
-            registry: registry.to_ascii_lowercase(),
-            name: if official { format!("library/{name}") } else { name.into() },
+            registry: registry.into(),
+            name,
             tag: tag.into(),
             digest,
         })
@@ -138,6 +147,7 @@ mod tests {
         for (text, full, origin) in [
             ("python", "docker.io/library/python:latest", "https://registry-1.docker.io"),
             ("index.docker.io/a/b:3.1", "docker.io/a/b:3.1", "https://registry-1.docker.io"),
+            ("Index.Docker.io/a", "docker.io/library/a:latest", "https://registry-1.docker.io"),
             ("r.test:5000/a", "r.test:5000/a:latest", "https://r.test:5000"),
             ("http://box/a:b", "http://box/a:b", "http://box"),
             ("localhost/a", "localhost/a:latest", "http://localhost"),
@@ -152,5 +162,6 @@ mod tests {
         {
             assert!(bad.parse::<Reference>().is_err(), "{bad}");
         }
+        assert!("a".repeat(250).parse::<Reference>().unwrap_err().to_string().contains("255"));
     }
 }

@@ -145,11 +145,14 @@ fn states_of(moved: &MovedState) -> Result<Vec<State>> {
 }
 
 impl SandboxContents {
-    /// Refuses a sandbox that would lose its mounts or its secrets here.
+    /// Refuses a sandbox that would lose its mounts or its secrets here, or could not run on.
     async fn check_fits(&self, services: &Arc<Services>) -> Result<()> {
         let id = &self.profile.id;
         if id.as_str().parse::<Tag>().is_err() || self.profile.movement.is_none() {
             return Err(Error::InvalidInput("the parcel's sandbox is not on a move".into()));
+        }
+        if self.profile.resumes_after_move {
+            services.admit(1)?;
         }
         OpenedAccess::open(self.profile.access.clone(), &services.allowed(), None).await?;
         if let Some(name) = self.secrets.iter().find(|name| services.vault.get(name).is_none()) {
