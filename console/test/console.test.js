@@ -162,7 +162,8 @@ test("a sign-in that expires leads back to the form", async () => {
 
 test("a foreign page cannot drive the daemon, even with a sign-in", async () => {
   const id = await rig.spawn();
-  const asked = await fetch(`${rig.url}/v1/sign-ins`, { method: "POST", headers: { authorization: `Bearer ${rig.token}` } });
+  const headers = { authorization: `Bearer ${rig.token}`, "content-type": "application/json" };
+  const asked = await fetch(`${rig.url}/v1/sign-ins`, { method: "POST", headers, body: "{}" });
   const { token } = await asked.json();
   const server = createServer((_, reply) => reply.end("<!doctype html>")).listen(0, "127.0.0.1");
   await once(server, "listening");

@@ -3,7 +3,7 @@
 use std::io;
 
 use bytes::Bytes;
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::{StreamExt, stream};
 use hyper::body::Body as _;
 use hyper_util::rt::TokioIo;
 use serde::de::DeserializeOwned;
@@ -15,7 +15,7 @@ use warp::reply::Response;
 
 use super::node::{Node, Reply, streamed, whole};
 use crate::http::reply::{self, JSON};
-use crate::http::request::{MAX_BODY, parse};
+use crate::http::request::{Body, MAX_BODY, parse};
 use crate::http::spool::BLOCK;
 use crate::http::{ApiError, Outcome, Request};
 use crate::v1::node::{EXPECTATION, Expectation, GATEWAY_TOKEN};
@@ -37,6 +37,15 @@ pub struct Forwarded {
     start: Bytes,
     is_whole: bool,
     is_spent: bool,
+}
+
+/// A node may refuse before it has the whole body. The rest is then read, so that the client sees the refusal.
+struct Upload(Body);
+
+impl Drop for Upload {
+    fn drop(&mut self) {
+        self.0.take().discard();
+    }
 }
 
 impl Head {
@@ -135,13 +144,16 @@ impl Forwarded {
         if std::mem::replace(&mut self.is_spent, true) {
             return Err(ApiError::busy("the sandbox has moved during the upload; send it again"));
         }
-        let rest = self.request.take_body().into_stream().map_err(io::Error::other);
+        let rest = stream::try_unfold(Upload(self.request.take_body()), async |mut upload| {
+            Ok(upload.0.chunk().await.map_err(io::Error::other)?.map(|chunk| (chunk, upload)))
+        });
         let body = streamed(stream::iter([Ok(self.body())]).chain(rest));
         node.send(self.head.request(node, expects, self.head.headers.clone()), body).await
     }
 
     /// Sends it, and gives the node's reply as it is.
     pub async fn pass_to(&mut self, node: &Node) -> Outcome {
+        self.keep_small_body().await?;
         let reply = self.send(node, None).await?;
         self.pass_on(reply).await
     }

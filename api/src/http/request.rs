@@ -65,6 +65,17 @@ impl Body {
         last
     }
 
+    pub fn discard(mut self) {
+        if self.chunks.is_some() {
+            tokio::spawn(async move { while let Ok(Some(_)) = self.chunk().await {} });
+        }
+    }
+
+    /// Takes all that is left of it.
+    pub fn take(&mut self) -> Self {
+        Self { chunks: self.chunks.take(), ..*self }
+    }
+
     pub fn into_stream(self) -> impl Stream<Item = Result<Bytes, ApiError>> + Send {
         stream::try_unfold(self, async |mut body| Ok(body.chunk().await?.map(|it| (it, body))))
     }
@@ -117,15 +128,14 @@ impl Request {
 
     /// Takes all that is left of the body.
     pub fn take_body(&mut self) -> Body {
-        Body { chunks: self.body.chunks.take(), ..self.body }
+        self.body.take()
     }
 
     /// Reads what the handler has left, while the reply leaves. A client that is cut off while it
     /// sends may never see the reply.
     pub fn discard(self) {
-        let mut body = self.body;
-        if !self.waits && body.chunks.is_some() {
-            tokio::spawn(async move { while let Ok(Some(_)) = body.chunk().await {} });
+        if !self.waits {
+            self.body.discard();
         }
     }
 

@@ -8,7 +8,7 @@ use crate::http::{ApiError, Outcome, guard};
 use crate::types::{MAX_SIGN_IN_SECS, SignIn, SignInRequest};
 
 pub async fn sign_in(call: &mut Call) -> Outcome {
-    let SignInRequest { one_time, ttl_secs } = call.request.optional_json().await?;
+    let SignInRequest { one_time, ttl_secs } = call.request.json().await?;
     let secs = ttl_secs.unwrap_or(MAX_SIGN_IN_SECS);
     if !(1..=MAX_SIGN_IN_SECS).contains(&secs) {
         return Err(ApiError::invalid_input(format!("ttl_secs is from 1 to {MAX_SIGN_IN_SECS}")));

@@ -276,6 +276,8 @@ fn a_gateway_routes_every_route_and_admits_only_the_token() {
             }
         }
     }
+    let refused = gateway.send_raw("POST /v1/packs", &[gateway.bearer()], &vec![0; 16 << 20]);
+    refused.fails(400, "invalid_input");
     gateway.get("/v1/node/report").fails(404, "route_not_found");
     assert_eq!(gateway.send_raw("GET /v2/sandboxes", &[], b"").status(), 401);
 }
