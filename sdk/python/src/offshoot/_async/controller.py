@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, cast
 from .._context import Context
 from .._requests import (
     command_body,
-    list_query,
     drain_path,
+    list_query,
     network_body,
     pairs,
     present,
