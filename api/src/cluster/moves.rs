@@ -18,7 +18,7 @@ use super::index::NodeId;
 use super::{Cluster, random_id, to_the_end};
 use crate::http::ApiError;
 use crate::types::ErrorCode;
-use crate::v1::node::{CopyRequest, sandbox_claim};
+use crate::v1::node::sandbox_claim;
 
 impl Cluster {
     async fn step(
@@ -48,13 +48,7 @@ impl Cluster {
         let name = |node: NodeId| self.nodes[node].name.clone();
         let of = Move { id: random_id(), from: name(from), to: name(to) };
         let released = async {
-            let request = CopyRequest {
-                held: self.nodes[to].get("layers".into()).await?,
-                of: Some(of.clone()),
-            };
-            let parcel =
-                self.nodes[from].open("POST", &format!("sandboxes/{id}/parcel"), &request).await?;
-            self.nodes[to].take_parcel(parcel).await.map_err(|error| self.on_node(to, error))?;
+            self.carry(&format!("sandboxes/{id}/parcel"), Some(&of), from, to).await?;
             self.step(from, id, MoveStep::Release(of.clone())).await
         };
         let failure = released.await.err().filter(|it| it.code != ErrorCode::SandboxNotFound);

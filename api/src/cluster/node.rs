@@ -178,8 +178,8 @@ impl Node {
         self.send(self.own_request(method, &target), whole(Bytes::new())).await?.accepted().await
     }
 
-    /// Has this node take in the parcel that another is sending.
-    pub async fn take_parcel(&self, parcel: Reply) -> Result<(), ApiError> {
+    /// Has this node take in the parcel that another is sending. Returns false if it lacks a layer.
+    pub async fn take_parcel(&self, parcel: Reply) -> Result<bool, ApiError> {
         let request = self.own_request("POST", &format!("{PREFIX}parcels"));
         self.send(request, streamed(parcel.pieces())).await?.accepted().await?.json().await
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use futures_util::future::try_join_all;
-use offshoot::node::HeldTag;
+use offshoot::node::{HeldTag, Move};
 use offshoot::{Error, Tag};
 
 use super::claim::Claim;
@@ -131,9 +131,7 @@ impl Cluster {
     /// Returns false if the tag was deleted or replaced meanwhile. Whoever did that has not seen the
     /// copy, so it is deleted here.
     async fn copy_once(&self, tag: &Tag, from: NodeId, to: NodeId) -> Result<bool, ApiError> {
-        let request = CopyRequest { held: self.nodes[to].get("layers".into()).await?, of: None };
-        let parcel = self.nodes[from].open("POST", &format!("tags/{tag}/parcel"), &request).await?;
-        self.nodes[to].take_parcel(parcel).await.map_err(|error| self.on_node(to, error))?;
+        self.carry(&format!("tags/{tag}/parcel"), None, from, to).await?;
         let source = self.read_tag(from, tag).await?.and_then(|held| held.revision);
         let Some(HeldTag { revision: Some(copied), is_copy, .. }) = self.read_tag(to, tag).await?
         else {
@@ -145,8 +143,28 @@ impl Cluster {
         Ok(source == Some(copied))
     }
 
+    /// Takes the parcel that `route` gives to another node. That node does not keep the layers that it
+    /// lists. If it has let one go by then, it gets a parcel that leaves nothing out.
+    pub async fn carry(
+        &self,
+        route: &str,
+        of: Option<&Move>,
+        from: NodeId,
+        to: NodeId,
+    ) -> Result<(), ApiError> {
+        let held = self.nodes[to].get("layers".into()).await?;
+        for held in [held, Vec::new()] {
+            let request = CopyRequest { held, of: of.cloned() };
+            let parcel = self.nodes[from].open("POST", route, &request).await?;
+            if self.nodes[to].take_parcel(parcel).await.map_err(|error| self.on_node(to, error))? {
+                return Ok(());
+            }
+        }
+        Err(ApiError::internal("a parcel that should be whole lacks a layer"))
+    }
+
     /// Names the node in an error that the client could not place otherwise.
-    pub fn on_node(&self, node: NodeId, error: ApiError) -> ApiError {
+    fn on_node(&self, node: NodeId, error: ApiError) -> ApiError {
         match error.code {
             ErrorCode::NodeUnavailable => error,
             _ => ApiError { message: format!("node {}: {error}", self.nodes[node].name), ..error },

@@ -235,6 +235,27 @@ fn a_drain_that_finds_no_room_fails_and_leaves_the_sandbox_running() {
 
 #[test]
 #[ignore = "long"]
+fn a_node_that_lacks_a_layer_of_a_thin_parcel_says_so_and_keeps_nothing() {
+    let (cluster, json) = (Cluster::of(2), "application/json");
+    let parcel = |held: Value| {
+        let (path, body) = ("/v1/node/tags/tiny/parcel", json!({ "held": held }).to_string());
+        cluster.nodes[0].client.send("POST", path, json, body.as_bytes()).unwrap().1
+    };
+    let take =
+        |it: &[u8]| cluster.nodes[1].client.send("POST", "/v1/node/parcels", json, it).unwrap();
+    let whole = parcel(json!([]));
+
+    let thin = parcel(cluster.nodes[0].get("/v1/node/layers").gives(200));
+
+    assert_eq!((take(&thin), cluster.layers(1)), ((200, b"false".into()), 0));
+    assert_eq!(
+        (take(&whole), cluster.nodes[1].tags()),
+        ((200, b"true".into()), vec!["tiny".into()])
+    );
+}
+
+#[test]
+#[ignore = "long"]
 fn a_lost_nodes_sandboxes_show_that_and_the_others_work_on() {
     let mut cluster = Cluster::of(2);
     let gateway = cluster.gateway();

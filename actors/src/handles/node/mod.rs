@@ -40,21 +40,22 @@ impl Node {
         Ok(held.iter().map(ToString::to_string).collect())
     }
 
-    /// Takes in another node's parcel, and returns when that is durable. `input` may block.
-    pub async fn take_in(&self, input: impl Read + Send + 'static) -> Result<()> {
+    /// Takes in another node's parcel, and returns when that is durable. It returns false, and has
+    /// done nothing, if a layer that was left out has gone since [`Self::layers`]. `input` may block.
+    pub async fn take_in(&self, input: impl Read + Send + 'static) -> Result<bool> {
         let (node, services) = (self.clone(), self.0.services()?);
         let arrival = blocking({
             let services = services.clone();
             move || Arrival::read(&services, input)
         });
-        let Arrival { contents, states } = arrival.await?;
+        let Some(Arrival { contents, states }) = arrival.await? else { return Ok(false) };
         let keep = async move {
             match contents {
                 Contents::Snapshot { tag, record } => node.keep_copy(tag, *record, states).await,
                 Contents::Sandbox(sandbox) => node.keep_sandbox(*sandbox, states).await,
             }
         };
-        services.run_to_the_end(keep).await
+        services.run_to_the_end(keep).await.map(|()| true)
     }
 }
 

@@ -6,7 +6,7 @@ use std::collections::HashSet;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::sync::Arc;
 
-use offshoot_pack::{Incoming, Outgoing};
+use offshoot_pack::{Incoming, Outgoing, PackError};
 use offshoot_store::Record;
 use serde::{Deserialize, Serialize};
 
@@ -96,8 +96,8 @@ impl Parcel {
 }
 
 impl Arrival {
-    /// It blocks.
-    pub fn read(services: &Arc<Services>, input: impl Read) -> Result<Self> {
+    /// Returns `None` if the parcel leaves out a layer that is no longer here. It blocks.
+    pub fn read(services: &Arc<Services>, input: impl Read) -> Result<Option<Self>> {
         let invalid = |why: String| Error::InvalidInput(format!("this is not a parcel: {why}"));
         let (mut input, mut line) = (BufReader::new(input), Vec::new());
         let read = input.by_ref().take(MAX_LINE).read_until(b'\n', &mut line);
@@ -109,9 +109,12 @@ impl Arrival {
             let pack = Incoming::open(input.by_ref().take(size)).map_err(lift)?;
             check_runs(&pack.header())?;
             let owns_top = contents.is_saved_state(index);
-            let unpacked = pack.read_beside(&services.store, &services.received, owns_top);
-            states.push(unpacked.map(|it| (it.record, it.contents)).map_err(lift)?);
+            match pack.read_beside(&services.store, &services.received, owns_top) {
+                Ok(unpacked) => states.push((unpacked.record, unpacked.contents)),
+                Err(PackError::MissingLayer(_)) => return Ok(None),
+                Err(error) => return Err(lift(error)),
+            }
         }
-        Ok(Self { contents, states })
+        Ok(Some(Self { contents, states }))
     }
 }
