@@ -59,6 +59,6 @@ pub use ractor;
 /// A runtime as a node of a cluster. It is for Offshoot's own gateway.
 #[doc(hidden)]
 pub mod node {
-    pub use crate::handles::{Node, Parcel, tag_of_pack};
+    pub use crate::handles::{Node, Parcel, clock_ms, new_authority_key, tag_of_pack};
     pub use crate::model::node::*;
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use offshoot_api::Token;
-use offshoot_api::cluster::ClusterGateway;
+use offshoot_api::cluster::{ClusterGateway, Nodes};
 use offshoot_api::gateway::AuditLog;
 use offshoot_api::tls::Identity;
 use offshoot_api::types::Node;
@@ -46,7 +46,14 @@ pub async fn gateway(args: Gateway) -> Result<()> {
         }
     };
     let gateway = ClusterGateway {
-        nodes: args.node,
+        nodes: match args.kubernetes {
+            true => {
+                Nodes::Kubernetes { lease_duration: Duration::from_secs(args.lease_secs.into()) }
+            }
+            false => Nodes::Listed(args.node),
+        },
+        store: args.store,
+        keep_copies: Duration::from_secs(args.keep_copies_secs.into()),
         token,
         tls,
         audit: audit.transpose()?,

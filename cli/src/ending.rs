@@ -13,6 +13,7 @@ pub struct Signals {
     /// Only an emulated host needs it, where a daemon that just dies takes its workspaces along.
     hang_up: Option<Signal>,
     is_lasting: bool,
+    is_in_pod: bool,
 }
 
 enum Order {
@@ -24,24 +25,30 @@ enum Order {
 
 impl Signals {
     /// `is_lasting` says whether sandboxes can outlast this daemon.
-    pub fn catch(is_lasting: bool) -> io::Result<Self> {
+    pub fn catch(is_lasting: bool, is_in_pod: bool) -> io::Result<Self> {
         Ok(Self {
             interrupt: signal(SignalKind::interrupt())?,
             terminate: signal(SignalKind::terminate())?,
             hang_up: (!is_lasting).then(|| signal(SignalKind::hangup())).transpose()?,
             is_lasting,
+            is_in_pod,
         })
     }
 
     /// Returns when the runtime has ended. `status` is then the status to exit with.
     pub async fn end(mut self, runtime: &Runtime, status: &Cell<i32>) {
-        let is_lasting = self.is_lasting;
+        let (is_lasting, is_in_pod) = (self.is_lasting, self.is_in_pod);
         loop {
             let order = tokio::select! {
                 order = self.next() => order,
                 () = runtime.stopped() => break,
             };
             let obey = async {
+                // Every process of a pod ends with it.
+                if is_in_pod {
+                    status.set((runtime.suspend_all_and_end().await > 0).into());
+                    return true;
+                }
                 if let Order::Stop = order {
                     let Err(error) = runtime.stop().await else { return true };
                     if !is_lasting && !has_ended(runtime).await {

@@ -161,6 +161,7 @@ fn inner_args(args: &Serve) -> Result<Vec<OsString>> {
     inner.push(format!("--pool-size={}", args.pool_size).into());
     inner.extend(args.default_ttl_secs.map(|secs| format!("--default-ttl-secs={secs}").into()));
     inner.extend(args.no_auth.then(|| "--no-auth".into()));
+    inner.extend(args.kubernetes.then(|| "--kubernetes".into()));
     for dir in &args.allow_path {
         inner.extend(["--allow-path".into(), dir.canonicalize()?.into()]);
     }
@@ -257,7 +258,7 @@ async fn serve_here(
     log::start()?;
     // An emulated host ends with its daemon.
     let is_lasting = !args.inside;
-    let signals = Signals::catch(is_lasting)?;
+    let signals = Signals::catch(is_lasting, args.kubernetes)?;
     listener.set_nonblocking(true)?;
     let (listener, tls) = (tokio::net::TcpListener::from_std(listener)?, secrets.identity()?);
     let mut config = args.allow_path.iter().fold(config.clone(), Config::allow_path);
@@ -267,6 +268,7 @@ async fn serve_here(
     config.default_ttl = args.default_ttl_secs.map(Duration::from_secs);
     config.require_walls = args.require_walls;
     config.lasting = is_lasting;
+    config.is_fenced = args.kubernetes;
     config.probe_kvm = args.accel != AccelChoice::Unprobed;
     let runtime = Runtime::start(config).await?;
     let accel = if env::var_os(EMULATED).is_some() { Accel::Emulated } else { Accel::Kvm };

@@ -6,6 +6,7 @@ mod admission;
 mod ancestor;
 mod boot;
 mod channel;
+mod fence;
 mod lease;
 mod link;
 mod mounts;
@@ -25,6 +26,7 @@ pub use self::boot::{BootFiles, Root};
 pub use self::channel::{
     Answer, CallError, Channel, OUTPUT_LIMIT, OutputCount, Receiver, Sender, within,
 };
+pub use self::fence::NodeFence;
 pub use self::lease::{Lease, StartPoint, check_agent};
 pub use self::link::{LinkMsg, LinkPool};
 pub use self::mounts::{InheritedFiles, Mounts};

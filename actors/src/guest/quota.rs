@@ -25,11 +25,13 @@ impl Count {
         count: usize,
         size: u64,
         most: Option<u64>,
+        elsewhere: u64,
         what: &str,
     ) -> Result<Vec<Share>> {
         let (mut used, asked) = (self.0.lock().unwrap(), size.saturating_mul(count as u64));
-        if let Some(most) = most.filter(|most| used.saturating_add(asked) > *most) {
-            return Err(exceeded(what, most, *used, asked));
+        let all = used.saturating_add(elsewhere);
+        if let Some(most) = most.filter(|most| all.saturating_add(asked) > *most) {
+            return Err(exceeded(what, most, all, asked));
         }
         *used += asked;
         Ok((0..count).map(|_| Share(self.clone(), size)).collect())
@@ -71,13 +73,13 @@ impl Stored {
     }
 
     /// Counts the layers of these stacks, all or none. With no stack, it only checks.
-    pub fn add(&self, stacks: &[&Stack], most_mib: Option<u64>) -> Result<()> {
+    pub fn add(&self, stacks: &[&Stack], most_mib: Option<u64>, elsewhere_mib: u64) -> Result<()> {
         let mut counted = self.0.lock().unwrap();
         let layers = stacks.iter().flat_map(|stack| stack.layers());
         let new = layers.filter(|layer| !counted.contains_key(layer.id()));
         let new = new.map(|it| (it.id().clone(), (Arc::downgrade(it), it.unshared_bytes())));
         let mut new: HashMap<_, _> = new.collect();
-        let (used, asked) = (bytes_of(&mut counted), bytes_of(&mut new));
+        let (used, asked) = (bytes_of(&mut counted) + (elsewhere_mib << 20), bytes_of(&mut new));
         if let Some(most) = most_mib.filter(|most| mib(used + asked) > *most) {
             return Err(exceeded("stored MiB", most, mib(used), mib(asked)));
         }

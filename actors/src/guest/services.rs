@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
 use offshoot_folder::Allowed;
@@ -12,8 +12,8 @@ use offshoot_store::{Published, Store};
 use offshoot_vmm::client::Spawner;
 use tokio::sync::{Semaphore, watch};
 
-use super::{Admission, LinkPool, Permit, Tenancy, VmmPool};
-use crate::model::{Error, EventLog, Result, SandboxId, Tag};
+use super::{Admission, LinkPool, NodeFence, Permit, Tenancy, VmmPool};
+use crate::model::{Error, EventLog, Restart, Result, SandboxId, SpawnOptions, Tag};
 use crate::records::Records;
 use crate::support::Supervisor;
 
@@ -47,6 +47,10 @@ pub struct Services {
     pub writes: watch::Sender<()>,
     /// Each stop that is under way holds a receiver. Meanwhile no workspace gets a guest.
     pub stops: watch::Sender<()>,
+    /// Whether all sandboxes are being suspended for the runtime's end. None gets a guest then.
+    pub is_leaving: AtomicBool,
+    /// A tenant's runtime has the administrator's.
+    pub fence: Option<Arc<NodeFence>>,
     /// How many actors have crashed.
     pub crashes: AtomicU64,
 }
@@ -68,6 +72,11 @@ impl Services {
     pub fn admit_adopted(&self) -> Permit {
         let share = self.tenancy.as_ref().map(|tenancy| tenancy.sandboxes.take_anyway(1));
         self.admission.admit_adopted().with(share)
+    }
+
+    /// The fence that holds for a sandbox with these options.
+    pub fn fence_for(&self, options: &SpawnOptions) -> Option<&NodeFence> {
+        self.fence.as_deref().filter(|_| options.restart == Restart::OnFailure)
     }
 
     pub fn allowed(&self) -> Arc<Allowed> {

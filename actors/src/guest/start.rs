@@ -16,8 +16,8 @@ use rustix::rand::{GetRandomFlags, getrandom};
 use tokio::sync::Semaphore;
 
 use super::{
-    Ancestors, BootFiles, Channel, Lease, Mounts, OpenedAccess, Services, Share, StartPoint,
-    Tenancy, boot, secrets,
+    Ancestors, BootFiles, Channel, Lease, Mounts, NodeFence, OpenedAccess, Services, Share,
+    StartPoint, Tenancy, boot, secrets,
 };
 use crate::model::{Access, Egress, Error, Mount, Result, SandboxId, SpawnOptions, Tag, lift};
 use crate::records::SocketFile;
@@ -186,7 +186,8 @@ async fn launch(
     let (((private_disk, file), socket), loaded) = tokio::try_join!(files, loaded)?;
     let (socket, listener) = socket.unzip();
     let (limits, huge_pages) = (options.limits(), options.huge_pages);
-    let launch = Launch { private_disk: file, listener, limits, huge_pages };
+    let fence = services.fence_for(options).map(NodeFence::open_for_vmm).transpose()?;
+    let launch = Launch { private_disk: file, listener, limits, huge_pages, fence };
     let (vmm, events, started) = in_time(loaded.run(launch)).await?;
     Ok(Launched { vmm, events, started, private_disk, socket })
 }

@@ -10,6 +10,7 @@ use tokio::sync::Semaphore;
 
 use super::quota::{Count, Share, Stored};
 use super::start::{CPUS, STARTS_PER_CPU};
+use crate::model::node::TenantUse;
 use crate::model::{Error, IdSource, Result, Tag, TenantLimits};
 
 pub struct Tenancy {
@@ -18,6 +19,8 @@ pub struct Tenancy {
     pub sandboxes: Count,
     pub memory_mib: Count,
     pub stored: Stored,
+    /// What it takes on the other nodes of a cluster, by the last word of a gateway.
+    elsewhere: RwLock<TenantUse>,
     /// However many spawns it sends, only so many guests start at once. Another tenant's do not queue behind them.
     pub starts: Semaphore,
     /// With one source for all, the gaps between its ids would tell of other tenants' spawns.
@@ -32,6 +35,7 @@ impl Tenancy {
             sandboxes: Count::default(),
             memory_mib: Count::default(),
             stored: Stored::default(),
+            elsewhere: RwLock::default(),
             starts: Semaphore::new(STARTS_PER_CPU * *CPUS),
             ids: IdSource::new(),
         })
@@ -45,6 +49,22 @@ impl Tenancy {
         *self.limits.write().unwrap() = Arc::new(limits);
     }
 
+    pub fn used(&self) -> TenantUse {
+        TenantUse {
+            sandboxes: self.sandboxes.used(),
+            memory_mib: self.memory_mib.used(),
+            store_mib: self.stored.used_mib(),
+        }
+    }
+
+    pub fn set_use_elsewhere(&self, used: TenantUse) {
+        *self.elsewhere.write().unwrap() = used;
+    }
+
+    fn elsewhere(&self) -> TenantUse {
+        *self.elsewhere.read().unwrap()
+    }
+
     pub fn allowed(&self, host: &Allowed) -> Allowed {
         host.narrowed_to(&self.limits().folders)
     }
@@ -56,22 +76,28 @@ impl Tenancy {
     }
 
     pub fn admit(&self, count: usize) -> Result<Vec<Share>> {
-        self.sandboxes.take(count, 1, self.limits().sandboxes, "sandboxes")
+        self.sandboxes.take(
+            count,
+            1,
+            self.limits().sandboxes,
+            self.elsewhere().sandboxes,
+            "sandboxes",
+        )
     }
 
     /// `freed_mib` is that of a guest which the new one replaces.
     pub fn take_memory(&self, count: usize, mib: u64, freed_mib: u64) -> Result<Vec<Share>> {
         let most = self.limits().memory_mib.map(|most| most.saturating_add(freed_mib));
-        self.memory_mib.take(count, mib, most, "MiB of memory")
+        self.memory_mib.take(count, mib, most, self.elsewhere().memory_mib, "MiB of memory")
     }
 
     pub fn store(&self, stacks: &[&Stack]) -> Result<()> {
-        self.stored.add(stacks, self.limits().store_mib)
+        self.stored.add(stacks, self.limits().store_mib, self.elsewhere().store_mib)
     }
 
     /// A suspend is never refused, since a tenant could then hold up a deadline, or the daemon's stop.
     pub fn store_anyway(&self, stacks: &[&Stack]) {
-        let _ = self.stored.add(stacks, None);
+        let _ = self.stored.add(stacks, None, 0);
     }
 
     /// `None` is a request for no deadline.

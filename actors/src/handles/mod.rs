@@ -27,7 +27,7 @@ pub use self::calls::{
 };
 pub use self::compare::{DiffOptions, MergeOptions, Relative};
 pub use self::family::{Dependents, SnapshotDetails};
-pub use self::node::{Node, Parcel, tag_of_pack};
+pub use self::node::{Node, Parcel, clock_ms, new_authority_key, tag_of_pack};
 pub use self::pack::{Pack, UnpackOptions};
 pub use self::runtime::{Runtime, check_jail, check_kvm};
 pub use self::sandbox::Sandbox;

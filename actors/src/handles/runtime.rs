@@ -233,7 +233,7 @@ impl Runtime {
     }
 
     /// The tenants end first, so that [`Self::stopped`] waits for them too.
-    async fn end(&self, stops: bool) -> Result<()> {
+    pub(super) async fn end(&self, stops: bool) -> Result<()> {
         self.end_tenants(stops).await.and(self.end_own(stops).await)
     }
 

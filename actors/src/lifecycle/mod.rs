@@ -13,7 +13,7 @@ use offshoot_store::Saved;
 use tokio::sync::watch;
 
 use self::actor::SandboxActor;
-pub use self::actor::{MoveMsg, MovedState};
+pub use self::actor::{Checkpoint, MoveMsg, MovedState};
 pub use self::guest::{Connection, GuestMsg, GuestRef};
 pub use self::machine::{Kind, Status};
 pub use self::messages::{Notice, SandboxMsg, Waiter};

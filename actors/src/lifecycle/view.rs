@@ -6,7 +6,7 @@ use std::time::SystemTime;
 use super::Status;
 use crate::guest::Activity;
 use crate::model::node::HeldSandbox;
-use crate::model::{SandboxFilter, SandboxInfo, SandboxStatus, Tag};
+use crate::model::{Restart, SandboxFilter, SandboxInfo, SandboxStatus, Tag};
 use crate::records::Profile;
 
 #[derive(Debug)]
@@ -60,7 +60,17 @@ impl SandboxView {
             has_state: !has_failed || self.has_saved_state || workspace.is_some(),
             movement: movement.clone(),
             resumes_after_move: self.profile.resumes_after_move,
+            checkpoint: self.checkpoint_version(),
+            is_fenced: false,
         }
+    }
+
+    /// Each BRANCH and fork changes its profile, and each wake its pid.
+    fn checkpoint_version(&self) -> Option<u64> {
+        (self.profile.options.restart == Restart::OnFailure).then(|| {
+            let all = format!("{:?}", (&self.profile, &self.status, self.pid));
+            xxhash_rust::xxh3::xxh3_64(all.as_bytes())
+        })
     }
 
     pub fn matches(&self, filter: &SandboxFilter) -> bool {

@@ -31,6 +31,9 @@ pub struct Config {
     /// Whether a kernel is booted only on a KVM that can boot Linux. It is for Offshoot's own benchmark.
     #[doc(hidden)]
     pub probe_kvm: bool,
+    /// Whether sandboxes that have `restart` run only while a cluster's gateways renew this node's lease.
+    #[doc(hidden)]
+    pub is_fenced: bool,
 }
 
 impl Config {
@@ -58,6 +61,7 @@ impl Config {
             default_ttl: None,
             require_walls: false,
             probe_kvm: true,
+            is_fenced: false,
         })
     }
 

@@ -26,6 +26,14 @@ pub struct HeldTag {
     /// Whether it names a sandbox's saved state. That changes with the sandbox, so it is never copied.
     pub is_state: bool,
     pub parent: Option<Tag>,
+    /// Whether the tenants may use it.
+    #[serde(default)]
+    pub is_shared: bool,
+    #[serde(default)]
+    pub memory_mib: u64,
+    /// Since a guest last started from it, or else since this runtime first had it.
+    #[serde(default)]
+    pub idle_secs: u64,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -39,14 +47,51 @@ pub struct HeldSandbox {
     pub movement: Option<Movement>,
     /// Whether it has been suspended only to be moved.
     pub resumes_after_move: bool,
+    /// Only a sandbox that has `restart` has this. It changes with what that would restart from.
+    #[serde(default)]
+    pub checkpoint: Option<u64>,
+    /// Whether it stands still, since the node's lease has not been renewed.
+    #[serde(default)]
+    pub is_fenced: bool,
+}
+
+/// What a tenant takes of its quotas.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TenantUse {
+    pub sandboxes: u64,
+    pub memory_mib: u64,
+    pub store_mib: u64,
+}
+
+/// What a parcel leaves out.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct LeftOut {
+    /// The digests of the layers that its receiver has.
+    pub held: Vec<String>,
+    /// Leave out every layer, so that the parcel only names them.
+    #[serde(default)]
+    pub all: bool,
+}
+
+/// The line of JSON that a parcel starts with. A pack for each of its states follows.
+#[derive(Serialize, Deserialize)]
+pub struct ParcelLine<C> {
+    pub contents: C,
+    pub pack_sizes: Vec<u64>,
+    /// For a sandbox's checkpoint: the move by which it is restarted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restart: Option<Move>,
 }
 
 /// One try to move a sandbox. The nodes have the names that the gateways know them by.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Move {
     pub id: String,
     pub from: String,
     pub to: String,
+    /// Whether the old node is lost, and the sandbox comes from the shared store.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_restart: bool,
 }
 
 /// Why a sandbox that a node holds may not run there.
@@ -74,6 +119,8 @@ pub enum MoveStep {
     Forget(Move),
     /// For the node that has it in the end, which wakes it if it ran before.
     Resume,
+    /// For a node that was lost, and whose sandbox another has restarted.
+    Discard,
 }
 
 impl Movement {

@@ -21,6 +21,9 @@ pub struct TenantRecord {
     version: u32,
     pub limits: TenantLimits,
     pub keys: Vec<KeyRecord>,
+    /// That of the Kubernetes resource which it stands for, if any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub uid: Option<String>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -32,7 +35,7 @@ pub struct KeyRecord {
 
 impl TenantRecord {
     pub fn new(limits: TenantLimits) -> Self {
-        Self { version: VERSION, limits, keys: Vec::new() }
+        Self { version: VERSION, limits, keys: Vec::new(), uid: None }
     }
 }
 

@@ -41,8 +41,17 @@ pub struct RootState {
 
 impl RootState {
     fn new(myself: &ActorRef<RootMsg>, home: OpenHome) -> Self {
-        let OpenHome { tenanted, config, store, records, vault, allowed, snapshots, sandboxes } =
-            home;
+        let OpenHome {
+            tenanted,
+            config,
+            store,
+            records,
+            vault,
+            allowed,
+            fence,
+            snapshots,
+            sandboxes,
+        } = home;
         let supervisor = Supervisor::new(myself.get_cell());
         let options = SpawnerOptions {
             home: config.home.clone(),
@@ -67,7 +76,9 @@ impl RootState {
             events: EventLog::new(),
             writes: watch::Sender::new(()),
             stops: watch::Sender::new(()),
+            is_leaving: false.into(),
             crashes: 0.into(),
+            fence,
             supervisor,
             store,
             received: Default::default(),

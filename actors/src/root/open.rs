@@ -8,7 +8,7 @@ use offshoot_net::Vault;
 use offshoot_store::{Listed, Store};
 use offshoot_vmm::jail::{MissingWall, missing_walls};
 
-use crate::guest::{Services, Tenancy};
+use crate::guest::{NodeFence, Services, Tenancy};
 use crate::lifecycle::{InitialState, recover};
 use crate::model::{Config, Error, Result, lift};
 use crate::records::{Records, import};
@@ -27,6 +27,7 @@ pub struct OpenHome {
     pub records: Records,
     pub vault: Arc<Vault>,
     pub allowed: Arc<Allowed>,
+    pub fence: Option<Arc<NodeFence>>,
     pub snapshots: Vec<Listed>,
     pub sandboxes: Vec<InitialState>,
 }
@@ -66,12 +67,16 @@ pub async fn open(config: &Config, tenanted: Option<Tenanted>) -> Result<OpenHom
             (Arc::clone(&allowed), allowed)
         }
     };
+    let fence = match &tenanted {
+        Some(tenanted) => tenanted.administrator.fence.clone(),
+        None => config.is_fenced.then(|| NodeFence::create(&config.home)).transpose()?,
+    };
     let mut recovered = recover(&records, found, &mut store, &own).await?;
     let store = blocking(move || store.sweep().map_err(lift)).await?;
     records.sockets.keep_all(false);
     recovered.end_leftovers().await;
     let (config, sandboxes) = (config.clone(), recovered.sandboxes);
-    Ok(OpenHome { tenanted, config, store, records, vault, allowed, snapshots, sandboxes })
+    Ok(OpenHome { tenanted, config, store, records, vault, allowed, fence, snapshots, sandboxes })
 }
 
 fn ensure_all_walls(home: &Path) -> Result<()> {

@@ -10,7 +10,7 @@
 //! A tag found at start-up begins in `Cold`, or in `Failed` if its manifest cannot be read.
 
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Instant, SystemTime};
 
 use offshoot_store::{Contents, Published, Record};
 use tokio::sync::watch;
@@ -174,8 +174,7 @@ impl SnapshotActor {
     /// It is the tag that is shared, so that stays as it is, whatever the record says.
     async fn store(&mut self, record: Record, contents: Contents) -> Result<()> {
         let shared = self.published().is_ok_and(|old| old.record.shared);
-        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64;
-        let revision = Some(now).max(self.revision().map(|old| old.saturating_add(1)));
+        let revision = self.next_revision();
         self.write(Record { shared, revision, is_copy: false, ..record }, contents).await
     }
 
@@ -184,13 +183,19 @@ impl SnapshotActor {
         if is_ready && self.revision() >= Some(record.revision()) {
             return Ok(());
         }
-        self.write(Record { shared: false, is_copy: true, ..record }, contents).await
+        self.write(Record { is_copy: true, ..record }, contents).await
     }
 
     fn revision(&self) -> Option<u64> {
         self.published().ok().map(|published| published.record.revision())
     }
 
+    fn next_revision(&self) -> Option<u64> {
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64;
+        Some(now).max(self.revision().map(|old| old.saturating_add(1)))
+    }
+
+    /// The change is a new revision, so that it takes the place of the copies on other nodes.
     async fn set_shared(&mut self, shared: bool) -> Result<()> {
         self.services.ensure_administrator("share snapshots")?;
         if let Some(owner) = &self.view.borrow().owner {
@@ -200,7 +205,7 @@ impl SnapshotActor {
         if published.record.shared == shared {
             return Ok(());
         }
-        let record = Record { shared, ..published.record.clone() };
+        let record = Record { shared, revision: self.next_revision(), ..published.record.clone() };
         self.write(record, blocking(move || published.contents().map_err(lift)).await?).await
     }
 
@@ -258,7 +263,10 @@ impl Behavior for SnapshotActor {
 
     async fn handle(&mut self, message: SnapshotMsg) -> Next {
         match message {
-            SnapshotMsg::Lease(reply) => self.waiting.push(reply),
+            SnapshotMsg::Lease(reply) => {
+                self.view.send_modify(|view| view.used_at = Instant::now());
+                self.waiting.push(reply)
+            }
             SnapshotMsg::Published(reply) => drop(reply.send(self.published())),
             SnapshotMsg::Store(record, contents, reply) => {
                 drop(reply.send(self.store(*record, contents).await))

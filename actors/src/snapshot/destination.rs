@@ -86,9 +86,15 @@ impl Destination {
     }
 
     async fn publish(&self, record: Record, contents: Contents) -> Result<()> {
-        let tenancy = self.services.tenancy.clone();
+        let (tenancy, is_copy) = (self.services.tenancy.clone(), self.is_copy);
         let contents = blocking(move || {
-            tenancy.iter().try_for_each(|it| it.store(&[&contents.memory, &contents.disk]))?;
+            let stacks = [&contents.memory, &contents.disk];
+            match tenancy {
+                // A drain must not fail for a tenant's quota.
+                Some(tenancy) if is_copy => tenancy.store_anyway(&stacks),
+                Some(tenancy) => tenancy.store(&stacks)?,
+                None => {}
+            }
             contents.persist().map(|()| contents).map_err(lift)
         });
         let contents = contents.await?;

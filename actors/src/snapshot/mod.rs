@@ -4,6 +4,7 @@ mod actor;
 mod destination;
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use offshoot_store::{Contents, Published, Record, StoreError};
 use tokio::sync::watch;
@@ -35,6 +36,7 @@ pub struct SnapshotView {
     pub owner: Option<StateOwner>,
     revision: u64,
     is_copy: bool,
+    used_at: Instant,
 }
 
 impl SnapshotView {
@@ -47,6 +49,7 @@ impl SnapshotView {
             owner: None,
             revision: 0,
             is_copy: false,
+            used_at: Instant::now(),
         }
     }
 
@@ -67,6 +70,9 @@ impl SnapshotView {
             is_copy: self.is_copy,
             is_state: self.owner.is_some(),
             parent: self.info.parent.clone(),
+            is_shared: self.info.shared,
+            memory_mib: self.info.memory_bytes >> 20,
+            idle_secs: self.used_at.elapsed().as_secs(),
         }
     }
 

@@ -25,6 +25,11 @@ impl Cluster {
         }
     }
 
+    /// For work that one gateway at a time is to do.
+    pub async fn try_turn(self: &Arc<Self>, work: &str) -> Option<Claim> {
+        self.try_claim(self.home_of(work).ok()?, work).await.ok()?
+    }
+
     /// Waits only for a moment. A task does the asking, so that a caller who gives up leaves no claim.
     pub async fn try_claim(
         self: &Arc<Self>,

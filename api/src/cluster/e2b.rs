@@ -9,18 +9,17 @@ use bytes::Bytes;
 use offshoot::Tag;
 use offshoot::node::HeldTag;
 use serde_json::Value;
-use warp::http::StatusCode;
+use warp::http::{HeaderName, StatusCode};
 use warp::reply::Response;
 
 use super::Cluster;
 use super::forward::{Forwarded, Head, pass_on};
 use super::index::NodeId;
 use super::spawn::Order;
-use crate::e2b::{E2bError, Name, merge_pages, without_secret};
+use crate::e2b::{E2bError, Name, Target, merge_pages, segments_of, without_secret};
 use crate::http::reply::{self, JSON};
-use crate::http::text::percent_decode;
 use crate::http::{ApiError, Outcome};
-use crate::v1::node::Expectation;
+use crate::v1::node::{Expectation, TENANT};
 
 type E2bOutcome = Result<Response, E2bError>;
 
@@ -35,21 +34,49 @@ impl Cluster {
         self.pass_to_sandbox(without_secret(id), call).await
     }
 
-    pub async fn pass_to_signer(&self, call: &mut Forwarded) -> Outcome {
-        let question = Head { headers: Default::default(), ..call.head.clone() };
+    /// Asks all nodes which of them knows the sandbox or the signature of a request that has no key, and whose that is.
+    async fn find_signer(&self, call: &Forwarded) -> Option<(NodeId, Option<Tag>)> {
+        let mut question = Head { headers: Default::default(), ..call.head.clone() };
+        for name in ["host", "e2b-sandbox-id"] {
+            question.headers.extend(
+                call.head.headers.get(name).map(|it| (HeaderName::from_static(name), it.clone())),
+            );
+        }
         let answers =
             self.ask_all(|node| question.send(node, Some(Expectation::Signer), Bytes::new())).await;
-        let signer = answers
-            .into_iter()
-            .find(|(_, it)| it.as_ref().is_ok_and(|it| it.status().is_success()));
-        let node = signer.map_or_else(|| self.any_node(), |(node, _)| Ok(node))?;
+        answers.into_iter().find_map(|(node, reply)| {
+            let reply = reply.ok().filter(|reply| reply.status().is_success())?;
+            Some((node, reply.headers().get(TENANT).and_then(|it| it.to_str().ok()?.parse().ok())))
+        })
+    }
+
+    /// Returns the tenant's cluster, if a request that has no key is for one.
+    pub async fn tenant_of_keyless(
+        self: &Arc<Self>,
+        target: &Target,
+        call: &Forwarded,
+    ) -> Option<Arc<Self>> {
+        let scopes = Some(self.scopes()).filter(|scopes| scopes.len() > 1)?;
+        if let Target::Inside { id, .. } = target {
+            let id = without_secret(id);
+            let knows = |scope: &Arc<Self>| {
+                let index = scope.index();
+                index.node_of(id).or(index.ended_on(id)).is_some()
+            };
+            if let Some(scope) = scopes.into_iter().find(knows) {
+                return Some(scope);
+            }
+        }
+        self.tenant(&self.find_signer(call).await?.1?)
+    }
+
+    pub async fn pass_to_signer(&self, call: &mut Forwarded) -> Outcome {
+        let node = self.find_signer(call).await.map_or_else(|| self.any_node(), |it| Ok(it.0))?;
         call.pass_to(&self.nodes[node]).await
     }
 
     pub async fn route_e2b(self: &Arc<Self>, path: &str, call: &mut Forwarded) -> E2bOutcome {
-        let segments = path.strip_prefix("/v2").unwrap_or(path).split('/').skip(1);
-        let segments =
-            segments.map(|it| percent_decode("path", it)).collect::<Result<Vec<_>, _>>()?;
+        let segments = segments_of(path)?;
         let segments: Vec<&str> = segments.iter().map(AsRef::as_ref).collect();
         let method = call.head.method.clone();
         match (method.as_str(), &segments[..]) {
@@ -69,9 +96,13 @@ impl Cluster {
     async fn create(self: &Arc<Self>, call: &mut Forwarded) -> E2bOutcome {
         let name = named_in_body(call, ["templateID"]).await?;
         let candidates = name.as_ref().and_then(|name| name.candidates().ok()).unwrap_or_default();
-        let mut found = candidates.iter().find(|tag| self.index().holders(tag).is_some());
+        let is_known =
+            |tag: &&Tag| self.sharer_of(tag).is_some() || self.index().holders(tag).is_some();
+        let mut found = candidates.iter().find(is_known);
         for tag in &candidates {
-            if found.is_none() && !self.look_up(tag).await?.all.is_empty() {
+            if found.is_none()
+                && (!self.find(tag).await?.all.is_empty() || self.find_sharer(tag).await.is_some())
+            {
                 found = Some(tag);
             }
         }
@@ -165,6 +196,11 @@ impl Cluster {
         let mut tags = self.versions(name).await?;
         let candidates = name.and_then(|name| name.candidates().ok()).unwrap_or_default();
         tags.extend(candidates.into_iter().find(|tag| self.index().holders(tag).is_some()));
+        for tag in name.and_then(|name| name.candidates().ok()).unwrap_or_default() {
+            if let Some(sharer) = self.sharer_of(&tag) {
+                sharer.bring(&tag, node).await?;
+            }
+        }
         for tag in tags {
             if self.known_holders(&tag).latest().is_some_and(|held| !held.is_state) {
                 self.bring(&tag, node).await?;
@@ -196,9 +232,13 @@ impl Cluster {
         name: Option<&Name>,
         call: &mut Forwarded,
     ) -> E2bOutcome {
-        let mut nodes = Vec::new();
+        let (mut nodes, mut before) = (Vec::new(), Vec::new());
         for tag in self.versions(name).await? {
-            nodes.extend(self.known_holders(&tag).all.into_keys());
+            let holders = self.known_holders(&tag);
+            before.extend(
+                holders.latest().and_then(|held| held.revision).map(|revision| (tag, revision)),
+            );
+            nodes.extend(holders.all.into_keys());
         }
         nodes.sort();
         nodes.dedup();
@@ -206,6 +246,13 @@ impl Cluster {
         let mut replies = Vec::new();
         for node in nodes {
             replies.push(call.head.send(&self.nodes[node], None, call.body()).await?);
+        }
+        for (tag, revision) in before {
+            if let Some(store) = self.store_for(&tag)
+                && self.look_up(&tag).await?.all.is_empty()
+            {
+                store.delete_tag(&tag, revision).await?;
+            }
         }
         match replies
             .into_iter()

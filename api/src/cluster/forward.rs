@@ -5,20 +5,20 @@ use std::io;
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use hyper::body::Body as _;
-use hyper_util::rt::TokioIo;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use warp::Reply as _;
-use warp::http::header::{CONNECTION, CONTENT_LENGTH, EXPECT, TRANSFER_ENCODING, UPGRADE};
+use warp::http::header::{CONTENT_LENGTH, EXPECT, TRANSFER_ENCODING, UPGRADE};
 use warp::http::{HeaderMap, HeaderValue, StatusCode};
 use warp::reply::Response;
 
 use super::node::{Node, Reply, streamed, whole};
+use crate::http::relay::{join_upgraded, strip_connection};
 use crate::http::reply::{self, JSON};
 use crate::http::request::{Body, MAX_BODY, parse};
 use crate::http::spool::BLOCK;
 use crate::http::{ApiError, Outcome, Request};
-use crate::v1::node::{EXPECTATION, Expectation, GATEWAY_TOKEN};
+use crate::v1::node::{EXPECTATION, Expectation, GATEWAY_HEADERS, GATEWAY_TOKEN};
 
 /// A request as a node is to get it.
 #[derive(Clone)]
@@ -83,7 +83,7 @@ impl Head {
 impl Forwarded {
     pub fn new(method: &str, path: &str, request: Request) -> Self {
         let mut headers = request.headers.clone();
-        for name in [EXPECTATION, GATEWAY_TOKEN, EXPECT.as_str(), "te"] {
+        for name in GATEWAY_HEADERS.into_iter().chain([EXPECT.as_str(), "te"]) {
             headers.remove(name);
         }
         if request.takeover.is_none() || !headers.contains_key(UPGRADE) {
@@ -166,12 +166,7 @@ impl Forwarded {
         let mut response = StatusCode::SWITCHING_PROTOCOLS.into_response();
         *response.headers_mut() = std::mem::take(reply.response.headers_mut());
         let node = hyper::upgrade::on(reply.response);
-        tokio::spawn(reply.lost.run_until_cancelled_owned(async move {
-            let (client, node) = tokio::try_join!(client, node).ok()?;
-            tokio::io::copy_bidirectional(&mut TokioIo::new(client), &mut TokioIo::new(node))
-                .await
-                .ok()
-        }));
+        tokio::spawn(reply.lost.run_until_cancelled_owned(join_upgraded(client, node)));
         Ok(response)
     }
 }
@@ -192,11 +187,4 @@ pub async fn pass_on(mut reply: Reply) -> Outcome {
 
 fn stated_len(headers: &HeaderMap) -> Option<usize> {
     headers.get(CONTENT_LENGTH).map(HeaderValue::to_str)?.ok()?.parse().ok()
-}
-
-/// These are about one connection, and there are two.
-fn strip_connection(headers: &mut HeaderMap) {
-    for name in [CONNECTION.as_str(), UPGRADE.as_str(), "keep-alive"] {
-        headers.remove(name);
-    }
 }

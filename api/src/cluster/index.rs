@@ -1,9 +1,10 @@
 //! What a gateway has heard of its nodes: their loads, their sandboxes and their tags. It may be out of date.
 
 use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
 
 use offshoot::Tag;
-use offshoot::node::HeldTag;
+use offshoot::node::{HeldTag, Load};
 
 use crate::v1::node::Report;
 
@@ -12,6 +13,7 @@ pub type NodeId = usize;
 /// How many of the sandboxes that have ended are remembered.
 const MAX_ENDED: usize = 65_536;
 
+#[derive(Default)]
 pub struct Index {
     nodes: Vec<NodeView>,
     sandboxes: HashMap<Box<str>, NodeId>,
@@ -24,7 +26,7 @@ pub struct Index {
 #[derive(Clone)]
 pub struct NodeView {
     /// It is `None` if the node has never answered.
-    pub report: Option<Report>,
+    pub report: Option<Arc<Report>>,
     /// Why it is lost.
     pub error: Option<String>,
     /// The sandboxes that this gateway has sent there since the report.
@@ -37,6 +39,12 @@ pub struct Holders {
     pub all: HashMap<NodeId, HeldTag>,
     /// Those that have its latest revision, with the node that made it first.
     pub current: Vec<NodeId>,
+}
+
+impl NodeView {
+    pub fn load(&self) -> Load {
+        self.report.as_ref().map(|report| report.load).unwrap_or_default()
+    }
 }
 
 impl Holders {
@@ -60,16 +68,9 @@ impl Holders {
 }
 
 impl Index {
-    pub fn new(nodes: usize) -> Self {
-        let unheard =
-            NodeView { report: None, error: Some("it has not answered yet".into()), placed: 0 };
-        Self {
-            nodes: vec![unheard; nodes],
-            sandboxes: HashMap::new(),
-            ended: HashMap::new(),
-            ended_order: VecDeque::new(),
-            tags: HashMap::new(),
-        }
+    pub fn add_node(&mut self) {
+        let error = Some("it has not answered yet".into());
+        self.nodes.push(NodeView { report: None, error, placed: 0 });
     }
 
     pub fn nodes(&self) -> &[NodeView] {
@@ -82,16 +83,18 @@ impl Index {
 
     /// Whether it takes new sandboxes.
     pub fn is_ready(&self, node: NodeId) -> bool {
-        self.is_up(node) && self.nodes[node].report.is_some_and(|report| !report.is_draining)
+        self.is_up(node)
+            && self.nodes[node].report.as_ref().is_some_and(|report| !report.is_draining)
     }
 
-    pub fn note_report(&mut self, node: NodeId, report: Report) {
+    pub fn note_report(&mut self, node: NodeId, report: Arc<Report>) {
         self.nodes[node] = NodeView { report: Some(report), error: None, placed: 0 };
     }
 
     /// Like [`Self::note_report`], but a node that has been lost meanwhile stays so until its lists have been read.
-    pub fn update_report(&mut self, node: NodeId, report: Report) {
-        if self.is_up(node) {
+    pub fn update_report(&mut self, node: NodeId, report: Arc<Report>) {
+        let is_later = |old: &Arc<Report>| old.ticket.clock_ms > report.ticket.clock_ms;
+        if self.is_up(node) && !self.nodes[node].report.as_ref().is_some_and(is_later) {
             self.note_report(node, report);
         }
     }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+use std::sync::Arc;
 
 use offshoot::{Error, Tag};
 use serde::de::DeserializeOwned;
@@ -37,10 +38,13 @@ impl Cluster {
     pub async fn list_sandboxes(&self, call: &Forwarded) -> Outcome {
         let (labels, query): (_, SandboxQuery) = call.request.query_repeating("label")?;
         let mut by_id = BTreeMap::new();
-        if labels.is_empty() && query.status.as_ref().is_none_or(|status| status == "failed") {
+        if labels.is_empty() {
             let lost = self.index().lost_sandboxes();
             for (id, node) in lost.into_iter().filter(|(id, _)| Some(id) > query.after.as_ref()) {
-                by_id.insert(id.clone(), self.describe_lost(&id, node));
+                let sandbox = self.describe_lost(&id, node);
+                if query.status.as_ref().is_none_or(|status| sandbox["status"] == *status) {
+                    by_id.insert(id, sandbox);
+                }
             }
         }
         for (node, sandboxes) in self.gather::<Value>(&call.head.target).await? {
@@ -113,7 +117,7 @@ impl Cluster {
         http::json::list(StatusCode::OK, &call.request.memory, self.details().await?.into_values())
     }
 
-    pub async fn snapshot_info(&self, tag: &Tag) -> Outcome {
+    pub async fn snapshot_info(self: &Arc<Self>, tag: &Tag) -> Outcome {
         self.holder_of(tag).await?;
         let detail = self.details().await?.remove(tag.as_str());
         Ok(json(StatusCode::OK, &detail.ok_or_else(|| Error::SnapshotNotFound(tag.clone()))?))

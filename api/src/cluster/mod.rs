@@ -8,134 +8,118 @@ mod compare;
 mod dispatch;
 mod e2b;
 mod events;
+mod eviction;
 mod forward;
 mod index;
+mod kubernetes;
 mod lists;
+mod members;
 mod moves;
 mod node;
 mod nodes;
 mod placement;
+mod restarts;
 mod routes;
 mod sandboxes;
+mod serve;
 #[cfg(test)]
 mod simulation;
 mod snapshots;
 mod spawn;
+mod store;
+mod stored_tags;
 mod tags;
+mod tenants;
+mod upkeep;
+mod usage;
 mod watch;
 
-use std::collections::HashSet;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, RwLock};
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use offshoot::Tag;
+use prometheus::IntCounterVec;
+use rustls::ClientConfig;
 use sha2::{Digest, Sha256};
-use tokio::net::TcpListener;
-use tokio::sync::{Semaphore, oneshot};
-use tokio::task::JoinSet;
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
 
-use self::dispatch::Dispatcher;
 use self::events::EventHub;
 use self::index::{Index, NodeId};
+use self::kubernetes::Kubernetes;
 use self::node::Node;
 pub use self::node::NodeAddress;
+pub use self::serve::{ClusterError, ClusterGateway, Nodes};
+use self::store::Store;
+pub use self::store::StoreAddress;
+use self::tenants::Tenancy;
 use crate::Token;
-use crate::gateway::{AuditLog, ConsoleFiles};
 use crate::http::ApiError;
-use crate::http::limits::Limits;
-use crate::http::memory::Memory;
-use crate::http::server::Server;
-use crate::http::sign_in::SignIns;
-use crate::tls::Identity;
 use crate::types::ErrorCode;
 
-pub struct ClusterGateway {
-    pub nodes: Vec<NodeAddress>,
-    /// The nodes have the same one.
-    pub token: Token,
-    pub tls: Option<Identity>,
-    pub audit: Option<AuditLog>,
-    pub max_requests: u32,
-    /// A node that has not answered for this long is lost.
-    pub node_timeout: Duration,
-    pub console: ConsoleFiles,
+/// As on a daemon, a tenant may have this part of the most requests in flight, besides the administrator's.
+const REQUEST_DIVISOR: usize = 4;
+
+/// What is the same for the administrator and for all tenants.
+struct Options {
+    token: Token,
+    tls: Arc<ClientConfig>,
+    max_requests: usize,
+    node_timeout: Duration,
+    keep_copies: Duration,
+    kubernetes: Option<Arc<Kubernetes>>,
+    upkeep_failures: IntCounterVec,
+    /// Told whenever a node may have come back.
+    changes: tokio::sync::watch::Sender<()>,
 }
 
-#[derive(Debug, thiserror::Error)]
-pub enum ClusterError {
-    #[error("two nodes have the name or the URL {0}")]
-    Duplicate(String),
-    #[error("cannot set up TLS towards the nodes: {0}")]
-    Tls(#[from] rustls::Error),
-}
-
-/// What all of a gateway's requests share.
+/// The nodes as one owner has them, who is the administrator or [a tenant](tenants).
 struct Cluster {
-    /// In the order of their names. A [`NodeId`] is a place in this list.
-    nodes: Vec<Node>,
+    options: Arc<Options>,
+    /// A [`NodeId`] is a place in this list, which only grows.
+    nodes: boxcar::Vec<Node>,
     index: Mutex<Index>,
     events: EventHub,
-}
-
-impl ClusterGateway {
-    /// Calls `ready` once each node has been tried, and serves until `stop` is done.
-    pub async fn serve(
-        self,
-        listener: TcpListener,
-        ready: impl FnOnce(),
-        stop: impl Future<Output = ()>,
-    ) -> Result<(), ClusterError> {
-        let Self { nodes, token, tls, audit, max_requests, node_timeout, console } = self;
-        let cluster = Arc::new(Cluster::new(nodes, &token)?);
-        let (mut tasks, mut tried) = (JoinSet::new(), Vec::new());
-        for node in cluster.ids() {
-            let (report, first_try) = oneshot::channel();
-            tasks.spawn(watch::follow(Arc::clone(&cluster), node, node_timeout, report));
-            tried.push(first_try);
-        }
-        join_all(tried).await;
-        ready();
-
-        let limits = Limits::new(max_requests as usize, max_requests as usize);
-        let memory = Memory::new(std::env::temp_dir(), &limits);
-        let dispatcher = Dispatcher {
-            cluster: Arc::clone(&cluster),
-            sign_ins: SignIns::new(Some(&token)),
-            turns: Semaphore::new(max_requests as usize),
-            serves_tls: tls.is_some(),
-            token,
-            audit,
-            console,
-        };
-        let stop = async {
-            stop.await;
-            cluster.events.end();
-        };
-        Server { tls, limits, memory }.serve(listener, dispatcher, stop).await;
-        Ok(())
-    }
+    store: Option<Store>,
+    /// One for each request that may be in flight.
+    turns: Semaphore,
+    /// Set in a tenant's cluster.
+    tenancy: Option<Arc<Tenancy>>,
+    /// Only the administrator's has any.
+    tenants: RwLock<BTreeMap<Tag, Arc<Cluster>>>,
+    /// Ends its tasks.
+    ended: CancellationToken,
 }
 
 impl Cluster {
-    fn new(mut addresses: Vec<NodeAddress>, token: &Token) -> Result<Self, ClusterError> {
-        addresses.sort_by(|a, b| a.name.cmp(&b.name));
-        let mut seen = HashSet::new();
-        for text in addresses.iter().flat_map(|address| [&address.name, &address.url]) {
-            if !seen.insert(text) {
-                return Err(ClusterError::Duplicate(text.clone()));
-            }
-        }
-        let tls = Arc::new(crate::tls::client_config()?);
-        let nodes = Vec::from_iter(addresses.into_iter().map(|it| Node::new(it, token, &tls)));
-        Ok(Self { index: Mutex::new(Index::new(nodes.len())), nodes, events: EventHub::new() })
+    fn new(
+        options: Arc<Options>,
+        store: Option<Store>,
+        tenancy: Option<Arc<Tenancy>>,
+    ) -> Arc<Self> {
+        let divisor = if tenancy.is_some() { REQUEST_DIVISOR } else { 1 };
+        Arc::new(Self {
+            nodes: boxcar::Vec::new(),
+            index: Mutex::default(),
+            events: EventHub::new(),
+            turns: Semaphore::new(options.max_requests.div_ceil(divisor)),
+            tenants: RwLock::default(),
+            ended: CancellationToken::new(),
+            options,
+            store,
+            tenancy,
+        })
+    }
+
+    fn end(&self) {
+        self.events.end();
+        self.ended.cancel();
     }
 
     fn index(&self) -> MutexGuard<'_, Index> {
         self.index.lock().unwrap()
-    }
-
-    fn ids(&self) -> std::ops::Range<NodeId> {
-        0..self.nodes.len()
     }
 
     /// The nodes that are not lost.
@@ -158,15 +142,19 @@ impl Cluster {
     }
 
     fn named(&self, name: &str) -> Result<NodeId, ApiError> {
-        let found = self.nodes.binary_search_by(|node| node.name.as_str().cmp(name));
-        found.map_err(|_| {
+        self.ids().find(|node| self.nodes[*node].name == name).ok_or_else(|| {
             ApiError::new(ErrorCode::NodeNotFound, format!("there is no node {name:?}"))
         })
     }
 
     /// Returns the node that stands for `key`. Gateways agree on it while they can reach the same nodes.
     fn home_of(&self, key: &str) -> Result<NodeId, ApiError> {
-        self.by_hash(key, self.reachable())
+        let mut reachable = self.reachable();
+        // A daemon that is being replaced is about to forget its claims and its notes.
+        if reachable.iter().any(|node| !self.nodes[*node].member.is_replaced()) {
+            reachable.retain(|node| !self.nodes[*node].member.is_replaced());
+        }
+        self.by_hash(key, reachable)
     }
 
     fn by_hash(&self, key: &str, among: Vec<NodeId>) -> Result<NodeId, ApiError> {

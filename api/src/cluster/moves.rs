@@ -11,7 +11,6 @@
 use std::sync::Arc;
 
 use offshoot::node::{HeldSandbox, Move, MoveStep, Movement};
-use serde_json::json;
 
 use super::claim::Claim;
 use super::index::NodeId;
@@ -28,9 +27,7 @@ impl Cluster {
         step: MoveStep,
     ) -> Result<Option<HeldSandbox>, ApiError> {
         self.ensure_up(node)?;
-        self.nodes[node]
-            .call("POST", &format!("sandboxes/{id}/steps"), &json!({ "step": step }))
-            .await
+        self.nodes[node].step(id, step).await
     }
 
     /// Returns false if the sandbox has ended or changed meanwhile. It is then where it was.
@@ -46,7 +43,7 @@ impl Cluster {
         let _calls_wait =
             (self.claim(from, &claim).await?, self.claim_at_arrival(to, &claim).await?);
         let name = |node: NodeId| self.nodes[node].name.clone();
-        let of = Move { id: random_id(), from: name(from), to: name(to) };
+        let of = Move { id: random_id(), from: name(from), to: name(to), is_restart: false };
         let released = async {
             self.carry(&format!("sandboxes/{id}/parcel"), Some(&of), from, to).await?;
             self.step(from, id, MoveStep::Release(of.clone())).await
@@ -73,13 +70,28 @@ impl Cluster {
 
     /// Completes the move if the old node has released the sandbox, and else undoes it. Returns which.
     async fn conclude(&self, id: &str, of: &Move) -> Result<bool, ApiError> {
+        if of.is_restart {
+            return self.conclude_restart(id, of).await;
+        }
         let (from, to) = (self.named(&of.from)?, self.named(&of.to)?);
         let old = self.step(from, id, MoveStep::Abort(of.clone())).await?;
-        if old.and_then(|held| held.movement) != Some(Movement::Released(of.clone())) {
+        let Some(old) = old.filter(|held| held.movement == Some(Movement::Released(of.clone())))
+        else {
             let resumed = self.step(from, id, MoveStep::Resume).await;
             self.step(to, id, MoveStep::Forget(of.clone())).await?;
             return resumed.map(|_| false);
+        };
+        if self.pass_checkpoint(&old, of).await? {
+            self.accept(to, id, of).await?;
+        } else {
+            self.step(to, id, MoveStep::Forget(of.clone())).await?;
         }
+        self.step(from, id, MoveStep::Forget(of.clone())).await?;
+        self.wake_after(to, id).await;
+        Ok(true)
+    }
+
+    pub async fn accept(&self, to: NodeId, id: &str, of: &Move) -> Result<(), ApiError> {
         if self
             .step(to, id, MoveStep::Accept(of.clone()))
             .await?
@@ -87,11 +99,16 @@ impl Cluster {
         {
             self.index().note_sandbox(to, id);
         }
-        self.step(from, id, MoveStep::Forget(of.clone())).await?;
+        Ok(())
+    }
+
+    pub async fn wake_after(&self, to: NodeId, id: &str) {
         if let Err(error) = self.step(to, id, MoveStep::Resume).await {
-            tracing::warn!("sandbox {id} has moved to node {}, and is not awake: {error}", of.to);
+            tracing::warn!(
+                "sandbox {id} has moved to node {}, and is not awake: {error}",
+                self.nodes[to].name
+            );
         }
-        Ok(true)
     }
 
     /// For a sandbox that `node` holds in the middle of a move. It waits for a gateway that is still at work on it.

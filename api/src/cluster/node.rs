@@ -11,13 +11,14 @@ use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full, StreamBody};
 use hyper::body::{Frame, Incoming};
-use hyper_rustls::HttpsConnector;
+use hyper_rustls::{FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
-use rustls::ClientConfig;
+use offshoot::node::{HeldSandbox, MoveStep};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde_json::json;
 use tokio::io::AsyncBufReadExt;
 use tokio_util::io::StreamReader;
 use tokio_util::sync::CancellationToken;
@@ -25,11 +26,15 @@ use warp::http::header::{AUTHORIZATION, CONTENT_TYPE};
 use warp::http::request::Builder;
 use warp::http::{HeaderMap, HeaderValue, StatusCode, Uri};
 
-use crate::Token;
+use super::Options;
+use super::index::NodeId;
+use super::kubernetes::NODES_SERVICE;
+use super::members::Member;
+use super::tenants::Tenancy;
 use crate::http::ApiError;
 use crate::http::reply::JSON;
 use crate::types::{ErrorCode, Problem};
-use crate::v1::node::{EXPECTATION, PREFIX};
+use crate::v1::node::{EXPECTATION, GATEWAY_TOKEN, PREFIX, TENANT, USE, from_header, to_header};
 
 /// A daemon closes a connection that has been idle for longer.
 const IDLE_LIMIT: Duration = Duration::from_secs(90);
@@ -69,13 +74,16 @@ impl FromStr for NodeAddress {
     }
 }
 
+/// A node as one owner has it.
 pub struct Node {
     pub name: String,
-    url: String,
+    pub member: Arc<Member>,
     pub token: HeaderValue,
     bearer: HeaderValue,
-    tls: Arc<ClientConfig>,
+    options: Arc<Options>,
     link: RwLock<Link>,
+    /// Whom its requests are for, and its place in that tenant's usage.
+    tenancy: Option<(Arc<Tenancy>, NodeId)>,
 }
 
 /// The connections of one time in which the node has been reachable.
@@ -93,14 +101,21 @@ pub struct Reply {
 }
 
 impl Link {
-    fn new(tls: &Arc<ClientConfig>) -> Self {
+    fn new(options: &Options) -> Self {
         let mut tcp = HttpConnector::new();
         tcp.enforce_http(false);
         tcp.set_nodelay(true);
+        let mut https =
+            HttpsConnectorBuilder::new().with_tls_config((*options.tls).clone()).https_or_http();
+        // Pods have no names of their own, so all daemons have a certificate for that of their Service.
+        if options.kubernetes.is_some() {
+            let name = NODES_SERVICE.try_into().expect("this is a valid name");
+            https = https.with_server_name_resolver(FixedServerNameResolver::new(name));
+        }
         let mut builder = Client::builder(TokioExecutor::new());
         builder.pool_timer(TokioTimer::new()).pool_idle_timeout(IDLE_LIMIT);
         Self {
-            client: builder.build((tcp, Arc::clone(tls)).into()),
+            client: builder.build(https.enable_http1().wrap_connector(tcp)),
             lost: CancellationToken::new(),
         }
     }
@@ -108,28 +123,36 @@ impl Link {
 
 impl Node {
     pub fn new(
-        NodeAddress { name, url }: NodeAddress,
-        token: &Token,
-        tls: &Arc<ClientConfig>,
+        member: &Arc<Member>,
+        options: &Arc<Options>,
+        tenancy: Option<Arc<Tenancy>>,
+        id: NodeId,
     ) -> Self {
         let secret = |text: &str| {
             let mut value = HeaderValue::from_str(text).expect("a token is visible ASCII");
             value.set_sensitive(true);
             value
         };
-        let (bearer, token) =
-            (secret(&format!("Bearer {}", token.reveal())), secret(token.reveal()));
-        Self { name, url, token, bearer, link: RwLock::new(Link::new(tls)), tls: Arc::clone(tls) }
+        Self {
+            name: member.name.clone(),
+            member: Arc::clone(member),
+            token: secret(options.token.reveal()),
+            bearer: secret(&format!("Bearer {}", options.token.reveal())),
+            link: RwLock::new(Link::new(options)),
+            options: Arc::clone(options),
+            tenancy: tenancy.map(|tenancy| (tenancy, id)),
+        }
     }
 
     /// Ends all that is in flight. Later requests make new connections.
     pub fn disconnect(&self) {
-        std::mem::replace(&mut *self.link.write().unwrap(), Link::new(&self.tls)).lost.cancel();
+        std::mem::replace(&mut *self.link.write().unwrap(), Link::new(&self.options)).lost.cancel();
     }
 
     /// `target` is a path and a query.
     pub fn request(&self, method: &str, target: &str) -> Builder {
-        hyper::Request::builder().method(method).uri(format!("{}{target}", self.url))
+        let url = self.member.url().unwrap_or_default();
+        hyper::Request::builder().method(method).uri(format!("{url}{target}"))
     }
 
     /// A request of the gateway's own.
@@ -137,27 +160,56 @@ impl Node {
         self.request(method, target).header(AUTHORIZATION, &self.bearer)
     }
 
-    pub async fn send(&self, request: Builder, body: Payload) -> Result<Reply, ApiError> {
-        let request = request.body(body).map_err(|it| ApiError::invalid_input(it.to_string()))?;
-        let Link { client, lost } = self.link.read().unwrap().clone();
-        match lost.run_until_cancelled(client.request(request)).await {
-            Some(Ok(response)) => Ok(Reply { response, lost, node: self.name.clone() }),
-            Some(Err(error)) => Err(unavailable(&self.name, root_cause(&error))),
-            None => Err(unavailable(&self.name, LOST)),
+    pub async fn send(&self, mut request: Builder, body: Payload) -> Result<Reply, ApiError> {
+        if let Some((tenancy, id)) = &self.tenancy {
+            request = request
+                .header(GATEWAY_TOKEN, &self.token)
+                .header(TENANT, tenancy.name.as_str())
+                .header(USE, to_header(&tenancy.usage.elsewhere(*id)));
         }
+        let request = request.body(body).map_err(|it| ApiError::invalid_input(it.to_string()))?;
+        if request.uri().host().is_none() {
+            return Err(unavailable(&self.name, "it has no pod"));
+        }
+        let Link { client, lost } = self.link.read().unwrap().clone();
+        let mut response = match lost.run_until_cancelled(client.request(request)).await {
+            Some(Ok(response)) => response,
+            Some(Err(error)) => return Err(unavailable(&self.name, root_cause(&error))),
+            None => return Err(unavailable(&self.name, LOST)),
+        };
+        if let Some((tenancy, id)) = &self.tenancy
+            && let Some(used) = response.headers_mut().remove(USE).as_ref().and_then(from_header)
+        {
+            tenancy.usage.note(*id, used);
+        }
+        Ok(Reply { response, lost, node: self.name.clone() })
     }
 
-    /// Calls one of the routes for gateways, and leaves the body of a success unread.
+    /// Leaves the body of a success unread.
+    pub async fn send_json(
+        &self,
+        method: &str,
+        target: &str,
+        body: &impl Serialize,
+    ) -> Result<Reply, ApiError> {
+        let request = self.own_request(method, target);
+        let body = serde_json::to_vec(body).map_err(ApiError::internal)?;
+        let body = if body == b"null" { Bytes::new() } else { body.into() };
+        self.send(request.header(CONTENT_TYPE, JSON), whole(body)).await?.accepted().await
+    }
+
+    /// The same for one of the routes for gateways.
     pub async fn open(
         &self,
         method: &str,
         route: &str,
         body: &impl Serialize,
     ) -> Result<Reply, ApiError> {
-        let request = self.own_request(method, &format!("{PREFIX}{route}"));
-        let body = serde_json::to_vec(body).map_err(ApiError::internal)?;
-        let body = if body == b"null" { Bytes::new() } else { body.into() };
-        self.send(request.header(CONTENT_TYPE, JSON), whole(body)).await?.accepted().await
+        self.send_json(method, &format!("{PREFIX}{route}"), body).await
+    }
+
+    pub async fn step(&self, id: &str, step: MoveStep) -> Result<Option<HeldSandbox>, ApiError> {
+        self.call("POST", &format!("sandboxes/{id}/steps"), &json!({ "step": step })).await
     }
 
     pub async fn call<T: DeserializeOwned>(
@@ -178,10 +230,13 @@ impl Node {
         self.send(self.own_request(method, &target), whole(Bytes::new())).await?.accepted().await
     }
 
-    /// Has this node take in the parcel that another is sending. Returns false if it lacks a layer.
-    pub async fn take_parcel(&self, parcel: Reply) -> Result<bool, ApiError> {
+    /// Has this node take in a parcel. Returns false if it lacks a layer.
+    pub async fn take_parcel(
+        &self,
+        parcel: impl Stream<Item = io::Result<Bytes>> + Send + 'static,
+    ) -> Result<bool, ApiError> {
         let request = self.own_request("POST", &format!("{PREFIX}parcels"));
-        self.send(request, streamed(parcel.pieces())).await?.accepted().await?.json().await
+        self.send(request, streamed(parcel)).await?.accepted().await?.json().await
     }
 }
 

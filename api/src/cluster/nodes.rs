@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
-use offshoot::node::{HeldSandbox, HeldTag};
+use offshoot::node::{HeldSandbox, HeldTag, TenantUse};
 use prometheus::{IntGaugeVec, Opts, Registry, TEXT_FORMAT, TextEncoder};
 use serde_json::json;
 use warp::Reply;
 use warp::http::StatusCode;
 use warp::reply::Response;
 
+use super::eviction::EVICTION_CLAIM;
 use super::index::NodeId;
 use super::{Cluster, to_the_end};
 use crate::http::reply::{json, no_content};
@@ -22,11 +23,15 @@ const MOVES_AT_ONCE: usize = 4;
 const MAX_TRIES: usize = 3;
 
 impl Cluster {
+    /// A tenant learns nothing of the nodes.
     fn describe_nodes(&self) -> Vec<types::Node> {
-        let views = self.index().nodes().to_vec();
-        let both = self.nodes.iter().zip(views);
-        both.map(|(node, it)| describe_node(&node.name, it.report.unwrap_or_default(), it.error))
-            .collect()
+        let describe = |node: NodeId| {
+            let view = self.index().nodes()[node].clone();
+            describe_node(&self.nodes[node].name, &view.report.unwrap_or_default(), view.error)
+        };
+        let mut all = Vec::from_iter(self.ids().filter(|_| self.tenancy.is_none()).map(describe));
+        all.sort_by(|a, b| a.name.cmp(&b.name));
+        all
     }
 
     pub fn list_nodes(&self) -> Response {
@@ -34,9 +39,12 @@ impl Cluster {
     }
 
     /// Each node has the figures of its own sandboxes and requests.
-    pub fn metrics(&self) -> Outcome {
+    pub fn metrics(self: &Arc<Self>) -> Outcome {
         let encode = || {
             let registry = Registry::new();
+            if self.tenancy.is_none() {
+                registry.register(Box::new(self.options.upkeep_failures.clone()))?;
+            }
             let gauge = |name, help, labels: &[&str]| {
                 let gauge = IntGaugeVec::new(Opts::new(name, help), labels)?;
                 registry.register(Box::new(gauge.clone())).map(|()| gauge)
@@ -47,9 +55,30 @@ impl Cluster {
             for status in ["ready", "draining", "lost"] {
                 nodes.with_label_values(&[status]).set(0);
             }
+            let memory = gauge("offshoot_node_memory_mib", "A node's memory", &["node"])?;
+            let available =
+                gauge("offshoot_node_available_memory_mib", "What is free of that", &["node"])?;
+            let most =
+                gauge("offshoot_node_max_sandboxes", "A node's cap on sandboxes", &["node"])?;
             for node in self.describe_nodes() {
+                memory.with_label_values(&[&node.name]).set(node.memory_mib as i64);
+                available.with_label_values(&[&node.name]).set(node.available_memory_mib as i64);
+                most.with_label_values(&[&node.name]).set(node.max_sandboxes as i64);
                 nodes.with_label_values(&[&node.status]).inc();
                 sandboxes.with_label_values(&[&node.name]).set(node.sandboxes as i64);
+            }
+            let used = gauge(
+                "offshoot_cluster_tenant_used",
+                "What a tenant takes on all nodes",
+                &["tenant", "resource"],
+            )?;
+            for tenancy in self.scopes().iter().filter_map(|scope| scope.tenancy.as_ref()) {
+                let TenantUse { sandboxes, memory_mib, store_mib } = tenancy.usage.total();
+                for (resource, value) in
+                    [("sandboxes", sandboxes), ("memory_mib", memory_mib), ("store_mib", store_mib)]
+                {
+                    used.with_label_values(&[tenancy.name.as_str(), resource]).set(value as i64);
+                }
             }
             TextEncoder.encode_to_string(&registry.gather())
         };
@@ -57,22 +86,20 @@ impl Cluster {
         Ok(warp::reply::with_header(text, "content-type", TEXT_FORMAT).into_response())
     }
 
-    pub async fn read_reports(&self) {
-        for (node, report) in self.ask_all(|node| node.get("report".into())).await {
-            report.into_iter().for_each(|report| self.index().update_report(node, report));
-        }
-    }
-
-    async fn set_draining(&self, node: NodeId, is_draining: bool) -> Result<(), ApiError> {
+    async fn set_draining(
+        self: &Arc<Self>,
+        node: NodeId,
+        is_draining: bool,
+    ) -> Result<(), ApiError> {
         self.ensure_up(node)?;
         let report = self.nodes[node]
             .call("PUT", "draining", &json!({ "is_draining": is_draining }))
             .await?;
-        self.index().update_report(node, report);
+        self.note_report(node, report);
         Ok(())
     }
 
-    pub async fn undrain(&self, name: &str) -> Outcome {
+    pub async fn undrain(self: &Arc<Self>, name: &str) -> Outcome {
         self.set_draining(self.named(name)?, false).await.map(|()| no_content())
     }
 
@@ -87,8 +114,15 @@ impl Cluster {
         }
         let moved = to_the_end(async move {
             cluster.set_draining(node, true).await?;
-            let moved = cluster.move_sandboxes_from(node).await?;
-            cluster.copy_tags_from(node).await.map(|()| moved)
+            drop(cluster.claim(node, EVICTION_CLAIM).await?);
+            let mut moved = Vec::new();
+            // The tenants' snapshots may build on shared ones, so the administrator's go first.
+            for scope in cluster.scopes() {
+                moved.extend(scope.move_sandboxes_from(node).await?);
+                scope.copy_tags_from(node).await?;
+            }
+            moved.sort();
+            Ok(moved)
         });
         Ok(json(StatusCode::OK, &DrainReply { moved: moved.await? }))
     }
@@ -100,7 +134,6 @@ impl Cluster {
             let mut left: Vec<HeldSandbox> = self.nodes[node].get("sandboxes".into()).await?;
             left.retain(|held| held.has_state);
             if left.is_empty() {
-                moved.sort();
                 return Ok(moved);
             }
             let moves = Vec::from_iter(left.into_iter().map(|held| self.move_away(node, held)));
@@ -134,8 +167,15 @@ impl Cluster {
         Err(ApiError { message: format!("cannot move sandbox {}: {error}", held.id), ..error })
     }
 
-    fn other_node(&self, tag: &offshoot::Tag, left_out: &[NodeId]) -> Option<NodeId> {
-        self.index()
+    pub fn other_node(
+        self: &Arc<Self>,
+        tag: &offshoot::Tag,
+        left_out: &[NodeId],
+    ) -> Option<NodeId> {
+        self.sharer_of(tag)
+            .as_ref()
+            .unwrap_or(self)
+            .index()
             .place(tag, 1, left_out, &mut fastrand::Rng::new())
             .first()
             .map(|(node, _)| *node)

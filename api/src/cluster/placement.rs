@@ -21,7 +21,7 @@ impl Index {
     /// The share that is taken of its memory or of its cap on sandboxes, whichever is larger.
     fn fullness(&self, node: NodeId) -> f64 {
         let view = &self.nodes()[node];
-        let load = view.report.unwrap_or_default().load;
+        let load = view.load();
         let used = load.memory_mib.saturating_sub(load.available_mib) as f64;
         let memory = (used + view.placed as f64 * MEMORY_MIB_EACH) / load.memory_mib.max(1) as f64;
         memory.max((load.sandboxes + view.placed) as f64 / load.max_sandboxes.max(1) as f64)
@@ -30,7 +30,7 @@ impl Index {
     /// How many more sandboxes its cap allows.
     fn room(&self, node: NodeId) -> usize {
         let view = &self.nodes()[node];
-        let load = view.report.unwrap_or_default().load;
+        let load = view.load();
         load.max_sandboxes.saturating_sub(load.sandboxes + view.placed) as usize
     }
 

@@ -8,7 +8,7 @@ use warp::http::StatusCode;
 use super::Cluster;
 use super::forward::{Forwarded, pass_on};
 use crate::http::reply::json;
-use crate::http::{ApiError, Outcome, sign_in};
+use crate::http::{ApiError, Outcome, Request, sign_in};
 use crate::types::{ErrorCode, Health};
 use crate::v1::router::{self, no_route};
 
@@ -22,18 +22,31 @@ impl Cluster {
             Err(unrouted) => return Ok(unrouted.into_response()),
         };
         let (operation, name) = (&route.operation, params.first().map_or("", |(_, value)| value));
+        let kubernetes = self.options.kubernetes.as_deref();
         match operation.id {
             "health" | "health_status" => {
-                self.any_node().map(|_| json(StatusCode::OK, &Health { ok: true }))
+                // Requests wait for a node that is being replaced.
+                let is_expected = self.ids().any(|node| self.is_expected(node));
+                let serves = if is_expected { Ok(()) } else { self.any_node().map(drop) };
+                serves.map(|()| json(StatusCode::OK, &Health { ok: true }))
             }
             "version" | "openapi" | "list_secrets" => {
                 call.pass_to(&self.nodes[self.any_node()?]).await
             }
             "sign_in" => call.pass_to(&self.nodes[self.home_of(sign_in::PATH)?]).await,
+            "drain_node" | "undrain_node" if self.tenancy.is_some() => {
+                Err(forbidden("only the administrator may drain a node"))
+            }
             "metrics" => self.metrics(),
             "stream_events" => self.events.stream(&call.request),
             "stop_daemon" => {
                 Err(forbidden("a gateway does not stop its nodes; stop each daemon itself"))
+            }
+            "set_secret" if let Some(kubernetes) = kubernetes => {
+                kubernetes.set_secret(self, name, &mut call.request).await
+            }
+            "delete_secret" if let Some(kubernetes) = kubernetes => {
+                kubernetes.delete_secret(self, name).await
             }
             "set_secret" | "delete_secret" => self.pass_to_all(call).await,
 
@@ -41,9 +54,14 @@ impl Cluster {
             "drain_node" => self.drain(name).await,
             "undrain_node" => self.undrain(name).await,
 
-            "list_tenants" => Ok(json(StatusCode::OK, &[(); 0])),
-            "update_snapshot" => Err(no_tenants()),
-            _ if operation.path.starts_with("/v1/tenants") => Err(no_tenants()),
+            "list_tenants" if kubernetes.is_none() => Ok(json(StatusCode::OK, &[(); 0])),
+            "list_tenants" => Ok(json(StatusCode::OK, &self.describe_tenants().await?)),
+            "update_snapshot" if kubernetes.is_none() => Err(no_tenants()),
+            "update_snapshot" => self.update_snapshot(name.parse()?, call).await,
+            _ if operation.path.starts_with("/v1/tenants") => {
+                let key = params.get(1).map_or("", |(_, value)| value);
+                self.route_tenant(operation.id, name, key, &mut call.request).await
+            }
 
             "list_snapshots" => self.list_snapshots(call).await,
             "lineage" => self.lineage(call).await,
@@ -80,12 +98,35 @@ impl Cluster {
         }
     }
 
+    async fn route_tenant(
+        self: &Arc<Self>,
+        operation: &str,
+        name: &str,
+        key: &str,
+        request: &mut Request,
+    ) -> Outcome {
+        let kubernetes = self.options.kubernetes.as_ref().ok_or_else(no_tenants)?;
+        match operation {
+            "get_tenant" => self.show_tenant(&name.parse()?, StatusCode::OK).await,
+            _ if self.tenancy.is_some() => {
+                Err(forbidden("only the administrator may change tenants and their keys"))
+            }
+            "create_tenant" => kubernetes.create_tenant(self, request).await,
+            "update_tenant" => kubernetes.update_tenant(self, &name.parse()?, request).await,
+            "delete_tenant" => kubernetes.delete_tenant(self, &name.parse()?, request).await,
+            "create_key" => kubernetes.create_key(self, &name.parse()?).await,
+            "delete_key" => kubernetes.delete_key(self, &name.parse()?, key).await,
+            _ => Err(no_route(operation)),
+        }
+    }
+
     /// For what must hold on every node. Nothing is changed while one is lost.
     async fn pass_to_all(&self, call: &mut Forwarded) -> Outcome {
         call.peek::<()>().await?;
         self.ids().try_for_each(|node| self.ensure_up(node))?;
-        let replies =
-            join_all(self.nodes.iter().map(|node| call.head.send(node, None, call.body())));
+        let replies = join_all(Vec::from_iter(
+            self.ids().map(|node| call.head.send(&self.nodes[node], None, call.body())),
+        ));
         let replies = replies.await.into_iter().collect::<Result<Vec<_>, _>>()?;
         // A node that lacked what is deleted does not make that a failure.
         let badness = |status: StatusCode| (status != StatusCode::NOT_FOUND, status);

@@ -33,9 +33,13 @@ impl Cluster {
     ) -> Result<Option<(NodeId, HeldSandbox)>, ApiError> {
         for _ in 0..MAX_HOPS {
             let answers = self.ask_all(|node| node.get::<Option<HeldSandbox>>(route.into())).await;
-            let (mut moving, mut failure) = (Vec::new(), None);
+            let (mut moving, mut fenced, mut failure) = (Vec::new(), None, None);
             for (node, answer) in answers {
                 match answer {
+                    // It may have been restarted on another node.
+                    Ok(Some(held)) if held.movement.is_none() && held.is_fenced => {
+                        fenced = Some((node, held))
+                    }
                     Ok(Some(held)) if held.movement.is_none() => return Ok(Some((node, held))),
                     Ok(held) => moving.extend(held.map(|held| (node, held))),
                     Err(error) => failure = Some(error),
@@ -44,6 +48,7 @@ impl Cluster {
             moving.sort_by_key(|(_, held)| matches!(held.movement, Some(Movement::Released(_))));
             match moving.pop() {
                 Some((node, held)) => self.finish_move(node, held).await?,
+                None if fenced.is_some() => return Ok(fenced),
                 None => return failure.map_or(Ok(None), Err),
             }
         }
@@ -58,7 +63,7 @@ impl Cluster {
         let route = format!("sandboxes/{id}");
         let mut found = self.search(&route).await?;
         // A move can slip between the questions to its two nodes, but not twice in a row.
-        if found.is_none() && self.nodes.len() > 1 {
+        if found.is_none() && (self.wait_for_any_that_has(id).await || self.nodes.count() > 1) {
             found = self.search(&route).await?;
         }
         if let Some((node, held)) = found {
@@ -72,6 +77,12 @@ impl Cluster {
         }
         last.inspect(|node| self.index().forget_sandbox(*node, id));
         Ok(None)
+    }
+
+    /// Waits for the daemons that are being replaced, unless the sandbox is known to have ended.
+    async fn wait_for_any_that_has(&self, id: &str) -> bool {
+        let has_ended = self.index().ended_on(id).is_some();
+        !has_ended && self.wait_for(self.ids()).await
     }
 
     /// If there is no such sandbox, the reply is a daemon's own refusal.
@@ -92,11 +103,16 @@ impl Cluster {
     ) -> Result<(NodeId, Reply), ApiError> {
         let can_repeat = call.keep_small_body().await?;
         let last = self.index().node_of(id);
+        self.wait_for(last).await;
         let mut known = last.filter(|node| self.index().is_up(*node));
         for _ in 0..MAX_HOPS {
             let node = match known.take() {
                 Some(node) => Some(node),
-                None => self.locate(id).await?,
+                None => {
+                    let found = self.locate(id).await?;
+                    self.wait_for(found.filter(|node| Some(*node) != last)).await;
+                    found
+                }
             };
             let Some(node) = node else {
                 // The node that had it knows why it has ended.
@@ -110,8 +126,13 @@ impl Cluster {
                 continue;
             }
             prepare(node).await?;
+            let may_end = call.head.method == "DELETE" && self.has_checkpoint(node, id).await?;
             let reply = call.send(&self.nodes[node], expects()).await?;
             if !reply.is_misdirected() {
+                // Otherwise the loss of its node would bring it back.
+                if may_end && let Err(error) = self.store_checkpoint(node, id).await {
+                    tracing::warn!("the checkpoint of sandbox {id} is left for now: {error}");
+                }
                 return Ok((node, reply));
             }
         }
@@ -145,7 +166,10 @@ impl Cluster {
         name: &Tag,
     ) -> Result<Option<HeldSandbox>, ApiError> {
         let route = format!("workspaces/{name}");
-        for _ in 0..2 {
+        for round in 0..2 {
+            if round > 0 {
+                self.wait_for(self.ids()).await;
+            }
             if let Some((node, held)) = self.search(&route).await? {
                 held.is_visible.then(|| self.index().note_sandbox(node, held.id.as_str()));
                 return Ok(Some(held));
@@ -192,13 +216,14 @@ impl Cluster {
     /// The index has only its id.
     pub fn describe_lost(&self, id: &str, node: NodeId) -> Value {
         let created_at = id.split('-').nth(1).and_then(|time| u64::from_str_radix(time, 16).ok());
+        let is_expected = self.is_expected(node);
         json!(types::Sandbox {
             id: id.into(),
             snapshot_tag: "unknown".into(),
             guest_addr: GUEST_ADDR.into(),
             created_at_unix: created_at.unwrap_or(0),
-            status: "failed".into(),
-            error: self.ensure_up(node).err().map(|error| error.message),
+            status: if is_expected { "suspended" } else { "failed" }.into(),
+            error: self.ensure_up(node).err().filter(|_| !is_expected).map(|error| error.message),
             node: Some(self.nodes[node].name.clone()),
             ..types::Sandbox::default()
         })
@@ -217,12 +242,19 @@ impl Cluster {
         let [tag, parent] = names.map(|name| name?.parse::<Tag>().ok());
         let last = self.index().node_of(id);
         let node = if last.is_some() { last } else { self.locate(id).await? };
-        let _claim = match tag.zip(node) {
+        let _claim = match tag.clone().zip(node) {
             Some((tag, node)) => self.claim_tag(&tag, node).await?,
             None => None,
         };
-        let (_, reply) =
+        let (node, reply) =
             self.send_after(id, call, |node| self.bring_any(parent.as_ref(), node)).await?;
+        // A BRANCH that is not waited for gets there by the upkeep.
+        if let Some(tag) = tag.filter(|_| reply.status() == StatusCode::CREATED) {
+            self.store_tag(&tag).await?;
+            if self.has_checkpoint(node, id).await? {
+                self.store_checkpoint(node, id).await?;
+            }
+        }
         pass_on(reply).await
     }
 }

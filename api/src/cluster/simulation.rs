@@ -2,6 +2,8 @@
 
 use std::collections::VecDeque;
 
+use std::sync::Arc;
+
 use fastrand::Rng;
 use offshoot::Tag;
 use offshoot::node::{HeldTag, Load};
@@ -25,7 +27,8 @@ impl World {
     fn new(nodes: usize, gateways: usize, max_sandboxes: u64) -> Self {
         let load =
             Load { memory_mib: MEMORY_MIB, available_mib: MEMORY_MIB, sandboxes: 0, max_sandboxes };
-        let gateways = (0..gateways).map(|_| Index::new(nodes)).collect();
+        let mut gateways = Vec::from_iter((0..gateways).map(|_| Index::default()));
+        gateways.iter_mut().for_each(|index| (0..nodes).for_each(|_| index.add_node()));
         let mut world = Self { gateways, loads: vec![load; nodes], rng: Rng::with_seed(1) };
         world.report();
         world
@@ -33,8 +36,8 @@ impl World {
 
     fn report(&mut self) {
         for (node, load) in self.loads.iter().enumerate() {
-            let report = Report { load: *load, is_draining: false };
-            self.gateways.iter_mut().for_each(|index| index.note_report(node, report));
+            let report = Arc::new(Report { load: *load, ..Report::default() });
+            self.gateways.iter_mut().for_each(|index| index.note_report(node, Arc::clone(&report)));
         }
     }
 
@@ -48,6 +51,9 @@ impl World {
             is_copy: false,
             is_state: false,
             parent: None,
+            is_shared: false,
+            memory_mib: 0,
+            idle_secs: 0,
         };
         if had != Some(revision) {
             self.gateways
@@ -89,7 +95,8 @@ fn no_spawn_goes_to_a_node_that_is_lost_draining_or_full_while_another_has_room(
         let (index, load) = (&mut world.gateways[0], world.loads[node]);
         match node % 4 {
             0 => drop(index.note_loss(node, "it is off".into())),
-            1 => index.note_report(node, Report { load, is_draining: true }),
+            1 => index
+                .note_report(node, Report { load, is_draining: true, ..Report::default() }.into()),
             2 => index.note_placed(node, 10),
             _ => {}
         }

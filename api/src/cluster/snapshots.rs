@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures_util::future::join_all;
 use futures_util::{StreamExt, TryStreamExt};
 use offshoot::node::tag_of_pack;
 use offshoot::{Error, Tag};
@@ -15,7 +16,7 @@ use super::index::NodeId;
 use super::{Cluster, to_the_end};
 use crate::http::reply::{self, no_content};
 use crate::http::{ApiError, Outcome};
-use crate::types::{BuildEvent, CompactRequest, DeleteQuery, ErrorCode, UnpackQuery};
+use crate::types::{BuildEvent, CompactRequest, DeleteQuery, ErrorCode, ShareRequest, UnpackQuery};
 
 /// What every request for a build has.
 #[derive(Deserialize)]
@@ -26,12 +27,12 @@ struct Wanted {
 }
 
 impl Cluster {
-    pub async fn pass_to_holder(&self, tag: &Tag, call: &mut Forwarded) -> Outcome {
+    pub async fn pass_to_holder(self: &Arc<Self>, tag: &Tag, call: &mut Forwarded) -> Outcome {
         call.pass_to(&self.nodes[self.holder_of(tag).await?]).await
     }
 
     /// A tag is built where it was last built, or else by its hash, so that the node's cache serves it.
-    async fn builder_of(&self, tag: &Tag) -> Result<NodeId, ApiError> {
+    pub async fn builder_of(&self, tag: &Tag) -> Result<NodeId, ApiError> {
         let holders = self.look_up(tag).await?;
         let ready = Vec::from_iter(self.ids().filter(|node| self.index().is_ready(*node)));
         let is_state = holders.latest().is_some_and(|held| held.is_state);
@@ -51,8 +52,12 @@ impl Cluster {
         if !force {
             return self.claim_tag(tag, node).await;
         }
-        if self.look_up(tag).await?.all.iter().any(|(other, held)| *other != node && held.is_state)
-        {
+        let holders = self.look_up(tag).await?;
+        // A snapshot that replaces a shared one is shared too, which only a node that has the old one knows.
+        if holders.latest().is_some_and(|held| held.is_shared) {
+            self.bring_any(Some(tag), node).await?;
+        }
+        if holders.all.iter().any(|(other, held)| *other != node && held.is_state) {
             let why = format!("{tag} names a sandbox's saved state, and cannot be replaced");
             return Err(ApiError::new(ErrorCode::TagHoldsState, why));
         }
@@ -69,8 +74,10 @@ impl Cluster {
     ) -> Outcome {
         let _claim = self.reserve(tag, force, node).await?;
         let reply = call.send(&self.nodes[node], None).await?;
-        if force && reply.status().is_success() {
-            self.settle(tag).await?;
+        match reply.status().is_success() {
+            true if force => self.settle(tag).await?,
+            true => self.store_tag(tag).await?,
+            false => {}
         }
         pass_on(reply).await
     }
@@ -150,6 +157,28 @@ impl Cluster {
         }
     }
 
+    pub async fn update_snapshot(self: &Arc<Self>, tag: Tag, call: &mut Forwarded) -> Outcome {
+        if let Some(ShareRequest { shared }) = call.peek().await?.filter(|_| self.tenancy.is_none())
+        {
+            self.share(&tag, shared).await?;
+        }
+        self.pass_to_holder(&tag, call).await
+    }
+
+    /// The change is a new revision. The other nodes that have the snapshot get that without its layers.
+    pub async fn share(self: &Arc<Self>, tag: &Tag, shared: bool) -> Result<(), ApiError> {
+        let (cluster, node, tag) = (Arc::clone(self), self.holder_of(tag).await?, tag.clone());
+        to_the_end(async move {
+            let target = format!("/v1/snapshots/{tag}");
+            cluster.nodes[node].send_json("PATCH", &target, &ShareRequest { shared }).await?;
+            let holders = cluster.look_up(&tag).await?.all.into_keys();
+            // A copy that fails is deleted below.
+            join_all(Vec::from_iter(holders.map(|other| cluster.bring(&tag, other)))).await;
+            cluster.settle(&tag).await
+        })
+        .await
+    }
+
     pub async fn delete_snapshot(self: &Arc<Self>, tag: Tag, call: &mut Forwarded) -> Outcome {
         let DeleteQuery { cascade, force } = call.request.query()?;
         let node = self.holder_of(&tag).await?;
@@ -179,13 +208,16 @@ impl Cluster {
     pub async fn delete_everywhere(self: &Arc<Self>, tags: Vec<Tag>) -> Result<(), ApiError> {
         let mut latest = Vec::new();
         for tag in tags {
-            let holders = self.look_up(&tag).await?;
+            let holders = self.find(&tag).await?;
             holders.all.keys().try_for_each(|node| self.ensure_up(*node))?;
             latest.push((holders.latest().and_then(|held| held.revision), tag));
         }
         let cluster = Arc::clone(self);
         to_the_end(async move {
             for (latest, tag) in latest.into_iter().rev() {
+                if let Some((store, revision)) = cluster.store_for(&tag).zip(latest) {
+                    store.delete_tag(&tag, revision).await?;
+                }
                 cluster.delete_revisions(&tag, |revision| Some(revision) <= latest).await?;
             }
             Ok(())

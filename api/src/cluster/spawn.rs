@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::future::join_all;
+use offshoot::node::HeldTag;
 use offshoot::{Error, Tag};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -13,6 +14,7 @@ use warp::http::StatusCode;
 
 use super::forward::{Forwarded, Head};
 use super::index::NodeId;
+use super::usage::Starting;
 use super::{Cluster, random_id};
 use crate::http::reply::{self, JSON, json};
 use crate::http::request::parse;
@@ -118,6 +120,8 @@ impl Cluster {
                 break;
             };
             let (plan, is_new) = self.agree_on(&order, parts).await?;
+            // A retry's sandboxes have been counted already.
+            let _starting = is_new.then(|| self.count_as_starting(&order.tag, &plan));
             let failure = match self.carry_out(&order, &plan, is_placed && is_new).await {
                 Ok(answers) => return Ok(answers),
                 Err(failure) => failure,
@@ -132,7 +136,8 @@ impl Cluster {
                 Failure::TurnedAway(_, outcome) if is_bound => return outcome.map(|it| vec![it]),
                 Failure::TurnedAway(node, outcome) => {
                     // A node that has only lost its copy of the tag can get another.
-                    let has_tag = self.look_up(&order.tag).await?.is_current_on(node);
+                    let has_tag =
+                        self.owner_of(&order.tag).look_up(&order.tag).await?.is_current_on(node);
                     let is_stale =
                         outcome.as_ref().is_err_and(|it| it.code == ErrorCode::SnapshotNotFound);
                     left_out.extend((has_tag || !is_stale).then_some(node));
@@ -145,20 +150,43 @@ impl Cluster {
         last.unwrap_or_else(|| Err(self.none_ready())).map(|answer| vec![answer])
     }
 
+    /// A tenant may spawn from a snapshot that the administrator shares.
+    fn owner_of(self: &Arc<Self>, tag: &Tag) -> Arc<Self> {
+        self.sharer_of(tag).unwrap_or_else(|| Arc::clone(self))
+    }
+
+    /// Has each part of a tenant's spawn count the others, and the other spawns in flight here.
+    fn count_as_starting(self: &Arc<Self>, tag: &Tag, plan: &Plan) -> Vec<Starting> {
+        let Some(tenancy) = &self.tenancy else { return Vec::new() };
+        let mib = self.owner_of(tag).known_holders(tag).latest().map_or(0, |held| held.memory_mib);
+        let start = |(name, count): &(String, usize)| {
+            Some(tenancy.usage.start(self.named(name).ok()?, *count as u64, mib))
+        };
+        plan.parts.iter().filter_map(start).collect()
+    }
+
     /// The flag is false if the node was chosen only to say why the snapshot cannot be used.
     async fn choose_nodes(
-        &self,
+        self: &Arc<Self>,
         Order { tag, count, .. }: &Order,
         left_out: &[NodeId],
     ) -> Result<Option<(Vec<(NodeId, usize)>, bool)>, ApiError> {
+        let mut owner = self.owner_of(tag);
         let is_usable = {
-            let index = self.index();
+            let index = owner.index();
             let holders =
                 index.holders(tag).filter(|it| it.latest().is_some_and(|held| !held.is_state));
             holders.is_some_and(|holders| holders.current.iter().any(|node| index.is_up(*node)))
         };
         if !is_usable {
-            let holders = self.look_up(tag).await?;
+            self.wait_for(owner.known_holders(tag).current).await;
+            let mut holders = self.find(tag).await?;
+            if holders.all.is_empty()
+                && let Some(sharer) = self.find_sharer(tag).await
+            {
+                holders = sharer.known_holders(tag);
+            }
+            owner = self.owner_of(tag);
             let holder = self.best_of(&holders)?;
             if holders.latest().is_none_or(|held| held.is_state) {
                 let absent = || self.ensure_absent(format_args!("snapshot {tag}"));
@@ -167,10 +195,10 @@ impl Cluster {
             }
         }
         // What was placed since the last reports may have ended, or may never have started.
-        if !self.index().has_room_for(*count) {
+        if !owner.index().has_room_for(*count) {
             self.read_reports().await;
         }
-        let parts = self.index().place(tag, *count, left_out, &mut fastrand::Rng::new());
+        let parts = owner.index().place(tag, *count, left_out, &mut fastrand::Rng::new());
         Ok((!parts.is_empty()).then_some((parts, true)))
     }
 
@@ -273,14 +301,17 @@ impl Cluster {
     ) -> Result<Answer, Failure> {
         let node = self.named(name).map_err(|error| Failure::Refused(Err(error)))?;
         self.ensure_up(node).map_err(Failure::Unknown)?;
-        let can_copy = self.index().holders(&order.tag).is_some_and(|it| it.latest().is_some());
-        if can_copy && let Err(error) = self.bring(&order.tag, node).await {
+        let owner = self.owner_of(&order.tag);
+        let can_copy = owner.index().holders(&order.tag).is_some_and(|it| it.latest().is_some());
+        if can_copy && let Err(error) = owner.bring(&order.tag, node).await {
             return Err(Failure::TurnedAway(node, Err(error)));
         }
         let expects = checks.then(|| Expectation::Snapshot(order.tag.to_string()));
         let reply = head.send(&self.nodes[node], expects, body).await.map_err(Failure::Unknown)?;
         if reply.is_misdirected() {
-            let lacks_tag = self.read_tag(node, &order.tag).await.is_ok_and(|held| held.is_none());
+            let is_usable = |held: HeldTag| held.is_shared || Arc::ptr_eq(&owner, self);
+            let lacks_tag =
+                owner.read_tag(node, &order.tag).await.is_ok_and(|it| !it.is_some_and(is_usable));
             let why = if lacks_tag {
                 Error::SnapshotNotFound(order.tag.clone()).into()
             } else {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use futures_util::future::try_join_all;
-use offshoot::node::{HeldTag, Move};
+use offshoot::node::{HeldTag, LeftOut, Move};
 use offshoot::{Error, Tag};
 
 use super::claim::Claim;
@@ -54,8 +54,14 @@ impl Cluster {
         }
     }
 
-    pub async fn holder_of(&self, tag: &Tag) -> Result<NodeId, ApiError> {
-        match self.best_of(&self.look_up(tag).await?)? {
+    pub async fn holder_of(self: &Arc<Self>, tag: &Tag) -> Result<NodeId, ApiError> {
+        let mut found = self.best_of(&self.find(tag).await?)?;
+        if found.is_none()
+            && let Some(sharer) = self.find_sharer(tag).await
+        {
+            found = self.best_of(&sharer.known_holders(tag))?;
+        }
+        match found {
             Some(node) => Ok(node),
             None => {
                 self.ensure_absent(format_args!("snapshot {tag}"))?;
@@ -75,8 +81,9 @@ impl Cluster {
         {
             return Ok(());
         }
-        let holders = self.look_up(tag).await?;
+        let holders = self.find(tag).await?;
         match self.best_of(&holders)? {
+            None if let Some(sharer) = self.find_sharer(tag).await => sharer.bring(tag, node).await,
             Some(other)
                 if other != node && holders.current.is_empty() && holders.all[&other].is_taken =>
             {
@@ -154,9 +161,13 @@ impl Cluster {
     ) -> Result<(), ApiError> {
         let held = self.nodes[to].get("layers".into()).await?;
         for held in [held, Vec::new()] {
-            let request = CopyRequest { held, of: of.cloned() };
+            let request = CopyRequest { left_out: LeftOut { held, all: false }, of: of.cloned() };
             let parcel = self.nodes[from].open("POST", route, &request).await?;
-            if self.nodes[to].take_parcel(parcel).await.map_err(|error| self.on_node(to, error))? {
+            if self.nodes[to]
+                .take_parcel(parcel.pieces())
+                .await
+                .map_err(|error| self.on_node(to, error))?
+            {
                 return Ok(());
             }
         }
@@ -171,7 +182,7 @@ impl Cluster {
         }
     }
 
-    async fn delete_revision(
+    pub async fn delete_revision(
         &self,
         node: NodeId,
         tag: &Tag,
@@ -202,12 +213,13 @@ impl Cluster {
         }
     }
 
-    /// After a tag has been replaced on one node, deletes what the others have.
+    /// After a tag has been replaced on one node, deletes what the others have, and stores the new one.
     pub async fn settle(self: &Arc<Self>, tag: &Tag) -> Result<(), ApiError> {
         let (cluster, tag) = (Arc::clone(self), tag.clone());
         to_the_end(async move {
             let latest = cluster.look_up(&tag).await?.latest().and_then(|held| held.revision);
-            cluster.delete_revisions(&tag, |revision| Some(revision) < latest).await
+            cluster.delete_revisions(&tag, |revision| Some(revision) < latest).await?;
+            cluster.store_tag(&tag).await
         })
         .await
     }
@@ -222,7 +234,7 @@ impl Cluster {
         let name = format!("tag:{tag}");
         loop {
             let claim = self.try_claim(self.home_of(&name)?, &name).await?;
-            let holders = self.look_up(tag).await?.all;
+            let holders = self.find(tag).await?.all;
             if holders.get(&node).is_some_and(|held| held.is_taken) {
                 return Ok(None);
             }
@@ -231,7 +243,9 @@ impl Cluster {
             }
             if claim.is_some() {
                 // A lost node's tags are taken to be those that it last had, if it has ever said.
-                let unheard = self.index().nodes().iter().position(|node| node.report.is_none());
+                // With a store, that has them all.
+                let is_unheard = |node: &NodeId| self.index().nodes()[*node].report.is_none();
+                let unheard = self.ids().filter(|_| self.store.is_none()).find(is_unheard);
                 return unheard.map_or(Ok(()), |node| self.ensure_up(node)).map(|()| claim);
             }
         }

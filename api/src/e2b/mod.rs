@@ -17,15 +17,14 @@ use tokio::sync::SemaphorePermit;
 use warp::http::HeaderMap;
 use warp::reply::Response;
 
-pub(crate) use self::access::{admit_to_control, is_meant, offered_key};
-pub(crate) use self::control::{Name, merge_pages};
+pub(crate) use self::access::{admit_to_control, is_meant, random};
+pub(crate) use self::control::{Name, merge_pages, segments_of};
 pub(crate) use self::error::E2bError;
 use self::error::Outcome;
 pub(crate) use self::registry::Registry;
 pub(crate) use self::sandbox::without_secret;
 use crate::Token;
-use crate::http::ApiError;
-use crate::http::Request;
+use crate::http::{ApiError, Request, guard};
 
 /// The SDKs choose their features by it.
 const ENVD_VERSION: &str = "0.6.4";
@@ -51,6 +50,19 @@ impl Target {
     /// Whether a sandbox's id or a signed URL may admit the request.
     pub(crate) fn may_need_no_key(&self, method: &str) -> bool {
         !matches!(self, Self::Control) || method == "PUT"
+    }
+
+    /// What a request for `target`, or else for the `/v1` API, offers as a tenant's key.
+    pub(crate) fn offered_key<'a>(
+        target: Option<&Self>,
+        headers: &'a HeaderMap,
+    ) -> Option<&'a str> {
+        let offered = match target {
+            None => guard::bearer(headers),
+            Some(Self::Control) => access::offered_key(headers),
+            Some(_) => None,
+        };
+        str::from_utf8(offered?).ok()
     }
 
     /// Returns how the request's sender expects an error to be written.

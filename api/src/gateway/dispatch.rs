@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use warp::Reply;
 use warp::http::header::USER_AGENT;
-use warp::reply::Response;
+use warp::reply::{Response, with_header};
 
 use super::console::{self, ConsoleFiles};
 use super::scopes::{Scope, Scopes};
@@ -11,7 +12,8 @@ use crate::http::audit::{AuditLog, Audited};
 use crate::http::server::Responder;
 use crate::http::sign_in::SignIns;
 use crate::http::{ApiError, Request, guard, reply};
-use crate::v1::node::{Expectation, misdirected};
+use crate::types::ErrorCode;
+use crate::v1::node::{Expectation, FromGateway, TENANT, TimedUse, USE, misdirected, to_header};
 use crate::{Token, e2b, v1};
 
 pub struct Dispatcher {
@@ -24,26 +26,61 @@ pub struct Dispatcher {
 
 impl Responder for Dispatcher {
     async fn respond(&self, method: &str, path: &str, mut request: Request) -> Response {
-        let Scope { v1: node, e2b: registry, .. } = &*self.scopes.administrator;
-        match Expectation::take(&mut request.headers, self.token.as_ref()) {
-            None => self.answer(method, path, request).await,
-            Some(Expectation::Sandbox(id)) => {
-                node.answer_for_sandbox(&id, Box::pin(self.answer(method, path, request))).await
+        let FromGateway { expectation, tenant, use_elsewhere } =
+            FromGateway::take(&mut request.headers, self.token.as_ref());
+        let named = match self.scopes.named(tenant.as_ref()).await {
+            Ok(named) => named,
+            Err(error) => {
+                request.discard();
+                return error.into_response();
             }
+        };
+        let (node, own) = (
+            &self.scopes.administrator.v1,
+            &named.as_ref().unwrap_or(&self.scopes.administrator).v1,
+        );
+        use_elsewhere.into_iter().for_each(|used| own.runtime.as_node().set_use_elsewhere(used));
+        let answer = |request| Box::pin(self.answer(named.clone(), method, path, request));
+        let mut response = match expectation {
+            None => answer(request).await,
+            Some(Expectation::Sandbox(id)) => own.answer_for_sandbox(&id, answer(request)).await,
             Some(Expectation::Snapshot(tag)) => {
-                node.answer_for_snapshot(&tag, Box::pin(self.answer(method, path, request))).await
+                node.answer_for_snapshot(own, &tag, answer(request)).await
             }
-            Some(Expectation::Signer) => {
-                let call = e2b::Call { registry, token: None, method, path };
-                let is_meant = e2b::is_meant(&call, &e2b::Target::Signed, &mut request).await;
-                if is_meant { reply::no_content() } else { misdirected() }
-            }
+            Some(Expectation::Signer) => self.name_signer(method, path, request).await,
+        };
+        if let Some(used) = own.runtime.as_node().tenant_use() {
+            response.headers_mut().insert(USE, to_header(&TimedUse::now(used)));
         }
+        response
     }
 }
 
 impl Dispatcher {
-    async fn answer(&self, method: &str, path: &str, mut request: Request) -> Response {
+    async fn name_signer(&self, method: &str, path: &str, mut request: Request) -> Response {
+        let Some(target) = e2b::Target::of(path, &request.headers) else { return misdirected() };
+        let call =
+            e2b::Call { registry: &self.scopes.administrator.e2b, token: None, method, path };
+        if e2b::is_meant(&call, &target, &mut request).await {
+            return reply::no_content();
+        }
+        let found = self.scopes.of_tenant(Some(&target), (method, path), &mut request).await;
+        match found.and_then(|(scope, _)| scope.tenant.clone()) {
+            Some(tenant) => {
+                with_header(reply::no_content(), TENANT, tenant.name().as_str()).into_response()
+            }
+            None => misdirected(),
+        }
+    }
+
+    /// `named` is the tenant's scope that a cluster's gateway has named.
+    async fn answer(
+        &self,
+        named: Option<Arc<Scope>>,
+        method: &str,
+        path: &str,
+        mut request: Request,
+    ) -> Response {
         let (for_e2b, administrator) =
             (e2b::Target::of(path, &request.headers), &self.scopes.administrator);
         if for_e2b.is_none() && path == v1::HEALTH_PATH {
@@ -67,7 +104,10 @@ impl Dispatcher {
             None => guard::refuse_pages(&request.headers)
                 .and_then(|()| self.sign_ins.resolve(path, &mut request.headers)),
         };
-        let found = self.scopes.of_tenant(for_e2b.as_ref(), (method, path), &mut request).await;
+        let found = match named {
+            Some(scope) => Some(self.scopes.with_key(scope, for_e2b.as_ref(), &request)),
+            None => self.scopes.of_tenant(for_e2b.as_ref(), (method, path), &mut request).await,
+        };
         let (scope, key) = found.unwrap_or_else(|| (Arc::clone(administrator), None));
         let (token, tenant) = (key.as_ref().or(self.token.as_ref()), scope.tenant.as_ref());
         if let Some(audited) = &mut audited {
@@ -81,6 +121,11 @@ impl Dispatcher {
                 e2b::answer(call, target, request, || scope.turn(method, path)).await
             }
             None => match signed_in.and_then(|()| guard::admit(token, &request.headers)) {
+                Ok(()) if key.is_some() && path.starts_with(v1::node::PREFIX) => {
+                    request.discard();
+                    let why = "only the administrator may act as a gateway";
+                    ApiError::new(ErrorCode::Forbidden, why).into_response()
+                }
                 Ok(()) => answer_v1(&scope, method, path, request).await,
                 Err(error) => error.into_response(),
             },

@@ -7,7 +7,7 @@ use offshoot::{Runtime, Tag, Tenant};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::http::sign_in::SignIns;
-use crate::http::{ApiError, Request, guard};
+use crate::http::{ApiError, Request};
 use crate::types::Accel;
 use crate::{Token, e2b, v1};
 
@@ -47,7 +47,7 @@ impl Scope {
     /// Requests that hang must not keep anyone from seeing that, or from ending their sandboxes or
     /// the daemon. So those requests need no turn, and neither do those by which a cluster's gateway sees that it lives.
     pub fn turn(&self, method: &str, path: &str) -> Result<Option<SemaphorePermit<'_>>, ApiError> {
-        let is_gateways = self.tenant.is_none() && path.starts_with(v1::node::PREFIX);
+        let is_gateways = path.starts_with(v1::node::PREFIX);
         if method == "DELETE" || is_gateways || ["/metrics", "/v1/stop"].contains(&path) {
             return Ok(None);
         }
@@ -80,17 +80,8 @@ impl Scopes {
         (method, path): (&str, &str),
         request: &mut Request,
     ) -> Option<(Arc<Scope>, Option<Token>)> {
-        let offered = match target {
-            None => guard::bearer(&request.headers),
-            Some(e2b::Target::Control) => e2b::offered_key(&request.headers),
-            Some(_) => None,
-        };
-        let offered = offered.and_then(|key| str::from_utf8(key).ok());
-        if let Some((key, tenant)) =
-            offered.and_then(|it| Some((it, self.runtime.tenant_with_key(it)?)))
-        {
-            let token = Token::new(key).ok()?;
-            return Some((self.scope(tenant).await, Some(token)));
+        if let Some((tenant, key)) = self.offered_key(target, request) {
+            return Some((self.scope(tenant).await, Some(key)));
         }
         // These carry no key, but a sandbox's id or a signature.
         let target = target.filter(|target| target.may_need_no_key(method))?;
@@ -102,6 +93,33 @@ impl Scopes {
             }
         }
         None
+    }
+
+    /// The scope of the tenant that a cluster's gateway has named, if it has named one.
+    pub async fn named(&self, tenant: Option<&Tag>) -> Result<Option<Arc<Scope>>, ApiError> {
+        let Some(name) = tenant else { return Ok(None) };
+        Ok(Some(self.scope(self.runtime.tenant(name)?).await))
+    }
+
+    /// Like [`Self::of_tenant`], for a scope that a gateway has named. Another tenant's key does not open it.
+    pub fn with_key(
+        &self,
+        scope: Arc<Scope>,
+        target: Option<&e2b::Target>,
+        request: &Request,
+    ) -> (Arc<Scope>, Option<Token>) {
+        let own =
+            self.offered_key(target, request).filter(|(it, _)| Some(it) == scope.tenant.as_ref());
+        (scope, own.map(|(_, key)| key))
+    }
+
+    fn offered_key(
+        &self,
+        target: Option<&e2b::Target>,
+        request: &Request,
+    ) -> Option<(Tenant, Token)> {
+        let key = e2b::Target::offered_key(target, &request.headers)?;
+        Some((self.runtime.tenant_with_key(key)?, Token::new(key).ok()?))
     }
 
     async fn scope(&self, tenant: Tenant) -> Arc<Scope> {

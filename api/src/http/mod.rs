@@ -12,6 +12,7 @@ pub mod http2;
 pub mod json;
 pub mod limits;
 pub mod memory;
+pub mod relay;
 pub mod reply;
 pub mod request;
 pub mod server;

@@ -12,7 +12,7 @@ mod idempotency;
 mod ignored;
 mod jobs;
 mod metrics;
-mod network;
+pub mod network;
 pub mod node;
 mod nodes;
 pub mod openapi;
@@ -24,7 +24,7 @@ mod sandboxes;
 mod sign_ins;
 mod snapshots;
 mod sockets;
-mod tenants;
+pub mod tenants;
 mod workspaces;
 
 use std::sync::Arc;
@@ -48,7 +48,7 @@ pub const HEALTH_PATH: &str = "/healthz";
 
 /// What the handlers share.
 pub struct Api {
-    runtime: Runtime,
+    pub runtime: Runtime,
     /// Whose runtime that is, unless it is the administrator's.
     tenant: Option<Tenant>,
     accel: Accel,

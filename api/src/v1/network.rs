@@ -7,7 +7,7 @@ use super::options::egress;
 use super::{Call, ignored, sandboxes, unix_seconds};
 use crate::http::reply::{json, no_content};
 use crate::http::request::{MAX_BODY, parse};
-use crate::http::{self, ApiError, Outcome};
+use crate::http::{self, ApiError, Outcome, Request};
 use crate::types::{self, Network, SecretRequest};
 
 pub async fn set_network(call: &mut Call) -> Outcome {
@@ -58,14 +58,17 @@ pub async fn list_secrets(call: &mut Call) -> Outcome {
     http::json::list(StatusCode::OK, &call.request.memory, secrets)
 }
 
-pub async fn set_secret(call: &mut Call) -> Outcome {
+pub async fn read_secret(request: &mut Request) -> Result<SecretRequest, ApiError> {
     // The parser's own words may quote the value.
     let hide = |error: ApiError| {
         let message = "invalid body: a secret has `value`, a text, and `hosts`, a list of texts";
         ApiError { message: message.into(), ..error }
     };
-    let body = call.request.json_text(MAX_BODY).await?;
-    let SecretRequest { value, hosts } = parse(&body).map_err(hide)?;
+    parse(&request.json_text(MAX_BODY).await?).map_err(hide)
+}
+
+pub async fn set_secret(call: &mut Call) -> Outcome {
+    let SecretRequest { value, hosts } = read_secret(&mut call.request).await?;
     let secret = call.runtime().set_secret(call.param("secret"), value, hosts).await?;
     Ok(json(StatusCode::OK, &describe_secret(secret)))
 }

@@ -13,7 +13,7 @@ const NAME: &str = "local";
 /// A tenant learns nothing of the host's load.
 pub async fn list_nodes(call: &mut Call) -> Outcome {
     let report = call.api.tenant.is_none().then(|| call.api.report()).transpose()?;
-    Ok(json(StatusCode::OK, &Vec::from_iter(report.map(|it| describe(NAME, it, None)))))
+    Ok(json(StatusCode::OK, &Vec::from_iter(report.map(|it| describe(NAME, &it, None)))))
 }
 
 pub async fn drain_node(call: &mut Call) -> Outcome {
@@ -27,7 +27,7 @@ pub async fn undrain_node(call: &mut Call) -> Outcome {
 }
 
 /// `error` says why the node is lost.
-pub fn describe(name: &str, report: Report, error: Option<String>) -> types::Node {
+pub fn describe(name: &str, report: &Report, error: Option<String>) -> types::Node {
     let status = match (&error, report.is_draining) {
         (Some(_), _) => "lost",
         (None, true) => "draining",

@@ -75,6 +75,13 @@ fn managed(call: &Call) -> Result<Tenant, ApiError> {
     Ok(call.runtime().tenant(&call.param("name").parse()?)?)
 }
 
+/// The limits of a new tenant that is asked for with this body.
+pub fn limits_of(body: serde_json::Value) -> Result<TenantLimits, ApiError> {
+    let mut limits = TenantLimits::default();
+    change(serde_json::from_value(body).map_err(ApiError::invalid_body)?)?(&mut limits);
+    Ok(limits)
+}
+
 fn change(request: TenantRequest) -> Result<impl FnOnce(&mut TenantLimits) + Send, ApiError> {
     let network = request.network.unwrap_or_default();
     if network.bandwidth_mbps.is_some() {

@@ -287,6 +287,9 @@ pub struct Serve {
     /// Refuse to start unless VMMs get every wall that `offshoot doctor` checks
     #[arg(long)]
     pub require_walls: bool,
+    /// Serve in a pod, under `gateway --kubernetes`. A signal suspends all sandboxes, and those with `restart` run only while the node's lease lasts
+    #[arg(long)]
+    pub kubernetes: bool,
     /// Let clients crash actors, for `offshoot-loadtest chaos`.
     #[arg(long, hide = true)]
     pub chaos: bool,

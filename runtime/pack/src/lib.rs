@@ -11,6 +11,7 @@ mod incoming;
 mod label;
 pub mod limits;
 mod outgoing;
+mod outline;
 mod received;
 mod remote;
 mod stream;
@@ -20,6 +21,7 @@ pub use incoming::{Header, Incoming, Unpacked};
 pub use label::held;
 pub use offshoot_registry::Digest;
 pub use outgoing::Outgoing;
+pub use outline::Outline;
 pub use received::Received;
 pub use remote::{Moved, Remote, pull, push};
 

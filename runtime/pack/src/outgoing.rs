@@ -67,6 +67,11 @@ impl Outgoing {
         self
     }
 
+    /// Leaves out every layer.
+    pub fn without_layers(self) -> Self {
+        Self { head: self.head.without(|_| true), parts: Vec::new() }
+    }
+
     /// How many bytes [`Outgoing::write`] writes.
     pub fn size(&self) -> u64 {
         self.head.encode().len() as u64 + self.head.blobs_len()

@@ -11,6 +11,7 @@ mod cpu;
 mod cpu_timer;
 mod devices;
 mod error;
+pub mod fence;
 #[cfg(any(test, feature = "fuzz"))]
 pub mod fuzz;
 mod host;

@@ -13,6 +13,7 @@ use vmm_sys_util::timerfd::TimerFd;
 use crate::devices::virtio::Progress;
 use crate::devices::virtio::net::Net;
 use crate::error::{Context, Result};
+use crate::fence::{self, Fence};
 use crate::host::Host;
 use crate::limits::Governor;
 use crate::machine::Machine;
@@ -35,15 +36,24 @@ const NET: u32 = 4;
 const TICK: u32 = 5;
 const BALLOON: u32 = 6;
 const SHARE: u32 = 7;
+const FENCE: u32 = 8;
 
 /// Runs one guest. The process ends with the guest, or with an owner that it is not to outlast.
 pub fn run(host: &'static Host, control: UnixStream) -> ! {
     match setup::start(host, &control) {
-        Ok((Running { machine, owner, governor }, started)) => {
+        Ok((Running { machine, owner, governor, fence }, started)) => {
             if send(&control, &Ok::<_, String>(started)).is_ok() {
                 drop(control);
-                let (full_disk, next_share) = Default::default();
-                let _ = serve(Monitor { machine, owner, governor, full_disk, next_share });
+                let _ = serve(Monitor {
+                    machine,
+                    owner,
+                    governor,
+                    fence,
+                    is_held_by_owner: false,
+                    full_disk: Alarm::default(),
+                    next_share: Alarm::default(),
+                    next_look: Alarm::default(),
+                });
             }
         }
         Err(error) => drop(send(&control, &Err::<Started, _>(error.to_string()))),
@@ -72,8 +82,11 @@ struct Monitor {
     machine: Machine,
     owner: Owner,
     governor: Governor,
+    fence: Option<Fence>,
+    is_held_by_owner: bool,
     full_disk: Alarm,
     next_share: Alarm,
+    next_look: Alarm,
 }
 
 impl Monitor {
@@ -84,7 +97,7 @@ impl Monitor {
                 Heard::Request(request, fds) => self.obey(request, fds, ops),
                 Heard::Adopted => {
                     // Its last owner may have died in the middle of a suspend.
-                    self.machine.set_held(false)?;
+                    self.hold(false)?;
                     self.change_tap(ops, Net::unplug).and_then(|()| self.serve_net(ops))
                 }
                 Heard::Nothing => Ok(()),
@@ -110,9 +123,21 @@ impl Monitor {
                 self.share(ops);
                 Ok(())
             }
+            FENCE => self.look_at_fence(ops),
             TICK => self.governor.tick(&self.machine),
             _ => self.stop(self.machine.stop_reason().unwrap_or_default()),
         }
+    }
+
+    /// The guest runs only if neither its owner nor its fence holds it.
+    fn hold(&mut self, by_owner: bool) -> Result<()> {
+        self.is_held_by_owner = by_owner;
+        self.machine.set_held(by_owner || self.fence.as_ref().is_some_and(Fence::has_passed))
+    }
+
+    fn look_at_fence(&mut self, ops: &mut EventOps) -> Result<()> {
+        self.hold(self.is_held_by_owner)?;
+        self.next_look.set(fence::PERIOD, FENCE, ops)
     }
 
     fn serve_net(&self, ops: &mut EventOps) -> io::Result<()> {
@@ -159,8 +184,8 @@ impl Monitor {
                 self.change_tap(ops, |net| net.plug(tap.and_then(|tap| fds.take(tap).ok())))?;
                 self.serve_net(ops)?;
             }
-            Request::Hold => self.machine.set_held(true).map_err(io::Error::other)?,
-            Request::Release => self.machine.set_held(false).map_err(io::Error::other)?,
+            Request::Hold => self.hold(true).map_err(io::Error::other)?,
+            Request::Release => self.hold(false).map_err(io::Error::other)?,
             Request::ListDisk => {
                 let extents = devices.block.with(|block| block.disk().extents());
                 self.owner.tell(&Event::DiskListed(extents));
@@ -234,6 +259,11 @@ impl MutEventSubscriber for Monitor {
         let mut watched = watched.into_iter().chain(self.owner.events(CONTROL)).chain(tick);
         if let Err(error) = watched.try_for_each(|events| ops.add(events)) {
             self.stop(format!("cannot watch for events: {error}"));
+        }
+        if self.fence.is_some()
+            && let Err(error) = self.look_at_fence(ops)
+        {
+            self.stop(error.to_string());
         }
     }
 

@@ -53,6 +53,8 @@ pub(crate) struct Run {
     /// The VMM's own `statm`, if its memory is limited.
     pub statm: Option<Slot>,
     pub huge_pages: bool,
+    /// The file of its [fence](crate::fence), if it has one.
+    pub fence: Option<Slot>,
 }
 
 /// A guest that passes its memory or its disk is stopped, and one that passes its CPU is slowed.

@@ -7,6 +7,7 @@ use std::os::unix::net::UnixStream;
 use offshoot_store::{PrivateDisk, View};
 
 use crate::error::{Context, Result};
+use crate::fence::Fence;
 use crate::host::Host;
 use crate::limits::Governor;
 use crate::machine::{Boot, Built, Loaded, Machine};
@@ -22,6 +23,7 @@ pub struct Running {
     pub machine: Machine,
     pub owner: Owner,
     pub governor: Governor,
+    pub fence: Option<Fence>,
 }
 
 pub fn start(host: &'static Host, control: &UnixStream) -> Result<(Running, Started)> {
@@ -41,12 +43,13 @@ pub fn start(host: &'static Host, control: &UnixStream) -> Result<(Running, Star
     let owner = Owner::new(control.try_clone().doing(TAKE)?, successors);
     let statm = run.statm.map(|statm| fds.take(statm)).transpose().doing(TAKE)?;
     let governor = Governor::new(run.limits, statm)?;
+    let fence = run.fence.map(|fence| fds.take::<File>(fence)).transpose().doing(TAKE)?;
     if run.huge_pages {
         loaded.use_huge_pages();
     }
     let disk = PrivateDisk::new(disk, fds.take(run.private_disk).doing(TAKE)?);
     let (machine, started) = loaded.run(disk, console)?;
-    Ok((Running { machine, owner, governor }, started))
+    Ok((Running { machine, owner, governor, fence: fence.map(Fence::from) }, started))
 }
 
 /// Also returns the guest's disk and its console.

@@ -1,7 +1,9 @@
 //! A runtime as a node of a cluster: what it holds, and its part in copies and moves.
 
+mod leaving;
 mod parcel;
 mod sandboxes;
+mod settings;
 mod snapshots;
 
 use std::io::Read;
@@ -10,21 +12,21 @@ use offshoot_pack::{Incoming, limits};
 
 pub use self::parcel::Parcel;
 use self::parcel::{Arrival, Contents};
+pub use self::settings::{clock_ms, new_authority_key};
 use super::Runtime;
 use crate::model::node::Load;
 use crate::model::{Result, Tag};
 use crate::root::Root;
 use crate::support::blocking;
 
-/// Only gateways use it, and they have the administrator's token.
+/// Only gateways use it. Each tenant's runtime is a node of its own.
 #[derive(Debug, Clone)]
 pub struct Node(Root);
 
 impl Runtime {
     #[doc(hidden)]
-    pub fn as_node(&self) -> Result<Node> {
-        self.ensure_administrator("act as a gateway")?;
-        Ok(Node(self.root().clone()))
+    pub fn as_node(&self) -> Node {
+        Node(self.root().clone())
     }
 }
 

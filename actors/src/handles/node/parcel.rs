@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::sandboxes::SandboxContents;
 use crate::guest::Services;
 use crate::handles::pack::check_runs;
+use crate::model::node::{LeftOut, ParcelLine};
 use crate::model::{Error, Result, Tag, lift};
 use crate::support::blocking;
 
@@ -24,12 +25,6 @@ const MAX_LINE: u64 = 16 << 20;
 pub enum Contents {
     Snapshot { tag: Tag, record: Box<Record> },
     Sandbox(Box<SandboxContents>),
-}
-
-#[derive(Serialize, Deserialize)]
-struct Line {
-    contents: Contents,
-    pack_sizes: Vec<u64>,
 }
 
 pub type State = (Record, offshoot_store::Contents);
@@ -57,25 +52,28 @@ impl Contents {
 
     /// A saved state's machine is kept beside its newest layer, so it can share that with no other.
     fn is_saved_state(&self, index: usize) -> bool {
-        matches!(self, Self::Sandbox(sandbox) if sandbox.saved.is_some() && index == 0)
+        matches!(self, Self::Sandbox(sandbox) if sandbox.has_saved_state() && index == 0)
     }
 }
 
 impl Parcel {
-    /// Leaves out the layers whose digests are in `held`. It blocks.
+    /// It blocks.
     pub(super) fn prepare(
         services: &Services,
         contents: Contents,
         states: &[State],
-        held: &[String],
+        left_out: &LeftOut,
     ) -> Result<Self> {
-        let mut held: HashSet<_> = held.iter().filter_map(|digest| digest.parse().ok()).collect();
+        let mut held: HashSet<_> =
+            left_out.held.iter().filter_map(|digest| digest.parse().ok()).collect();
         let mut packs = Vec::new();
         for (index, (record, state)) in states.iter().enumerate() {
             let pack = Outgoing::prepare(&services.store, contents.tag(), record, state);
-            packs.push(pack.map_err(lift)?.without(&mut held, contents.is_saved_state(index)));
+            let pack = pack.map_err(lift)?.without(&mut held, contents.is_saved_state(index));
+            packs.push(if left_out.all { pack.without_layers() } else { pack });
         }
-        let line = Line { contents, pack_sizes: packs.iter().map(Outgoing::size).collect() };
+        let pack_sizes = packs.iter().map(Outgoing::size).collect();
+        let line = ParcelLine { contents, pack_sizes, restart: None };
         let mut line = serde_json::to_vec(&line).map_err(|it| Error::Storage(it.to_string()))?;
         line.push(b'\n');
         Ok(Self { line, packs })
@@ -102,8 +100,11 @@ impl Arrival {
         let (mut input, mut line) = (BufReader::new(input), Vec::new());
         let read = input.by_ref().take(MAX_LINE).read_until(b'\n', &mut line);
         read.map_err(|error| invalid(error.to_string()))?;
-        let Line { contents, pack_sizes } =
+        let ParcelLine::<Contents> { mut contents, pack_sizes, restart } =
             serde_json::from_slice(&line).map_err(|error| invalid(error.to_string()))?;
+        if let (Contents::Sandbox(sandbox), Some(restart)) = (&mut contents, restart) {
+            sandbox.restart_by(restart, services);
+        }
         let mut states = Vec::new();
         for (index, size) in pack_sizes.into_iter().enumerate() {
             let pack = Incoming::open(input.by_ref().take(size)).map_err(lift)?;

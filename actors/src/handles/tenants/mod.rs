@@ -8,6 +8,7 @@ use std::sync::RwLock;
 use futures_util::future::join_all;
 
 pub use self::tenant::Tenant;
+pub(super) use self::tenant::checked;
 use self::tenant::hash;
 use super::Runtime;
 use crate::model::{Error, Result, Tag, TenantLimits};
@@ -29,7 +30,7 @@ impl Runtime {
         self.ensure_administrator("make tenants")?;
         let (runtime, services) = (self.clone(), self.root().services()?);
         let allowed = services.allowed();
-        let record = TenantRecord::new(blocking(move || tenant::checked(limits, &allowed)).await?);
+        let record = TenantRecord::new(blocking(move || checked(limits, &allowed)).await?);
         let create = async move {
             let _alone = runtime.tenant_list().changing.lock().await;
             if runtime.tenants().len() >= MAX_TENANTS {

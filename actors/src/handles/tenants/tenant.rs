@@ -33,6 +33,7 @@ struct Inner {
     tenancy: Arc<Tenancy>,
     folder: TenantFolder,
     keys: RwLock<Vec<KeyRecord>>,
+    uid: RwLock<Option<String>>,
     /// Held while the record is changed.
     writing: Mutex<()>,
 }
@@ -54,13 +55,20 @@ impl Tenant {
     pub(super) async fn open(owner: &Runtime, name: Tag) -> Result<Self> {
         let (host, folder) = (owner.config(), TenantFolder::of(&owner.config().home, &name));
         let reader = folder.clone();
-        let TenantRecord { limits, keys, .. } = blocking(move || reader.read()).await?;
+        let TenantRecord { limits, keys, uid, .. } = blocking(move || reader.read()).await?;
         let max_branches = host.max_branches.div_ceil(BRANCH_DIVISOR);
         let config = Config { home: folder.0.clone(), max_branches, ..host.clone() };
         let tenancy = Tenancy::new(name, limits);
         let root = Root::start_for_tenant(&config, owner.root(), Arc::clone(&tenancy)).await?;
         let (runtime, keys) = (Runtime::new(root, config)?, RwLock::new(keys));
-        Ok(Self(Arc::new(Inner { runtime, tenancy, folder, keys, writing: Mutex::new(()) })))
+        Ok(Self(Arc::new(Inner {
+            runtime,
+            tenancy,
+            folder,
+            keys,
+            uid: uid.into(),
+            writing: Mutex::new(()),
+        })))
     }
 
     /// Its name.
@@ -138,6 +146,29 @@ impl Tenant {
         .await
     }
 
+    /// That of the Kubernetes resource which it stands for, if any.
+    #[doc(hidden)]
+    pub fn uid(&self) -> Option<String> {
+        self.0.uid.read().unwrap().clone()
+    }
+
+    /// Has it stand for a Kubernetes resource, with that one's keys. Each is an id, a time and a SHA-256.
+    #[doc(hidden)]
+    pub async fn stand_for(
+        &self,
+        uid: String,
+        keys: Vec<(String, SystemTime, String)>,
+    ) -> Result<()> {
+        let record =
+            |(id, created_at, sha256)| KeyRecord { info: KeyInfo { id, created_at }, sha256 };
+        self.change(move |own| {
+            own.uid = Some(uid);
+            own.keys = keys.into_iter().map(record).collect();
+            Ok(())
+        })
+        .await
+    }
+
     /// The time that this takes tells only of a hash.
     pub(super) fn has_key(&self, sha256: &str) -> bool {
         self.0.keys.read().unwrap().iter().any(|key| key.sha256 == sha256)
@@ -150,16 +181,18 @@ impl Tenant {
     ) -> Result<()> {
         let tenant = self.clone();
         blocking(move || {
-            let Inner { runtime, tenancy, folder, keys, writing } = &*tenant.0;
+            let Inner { runtime, tenancy, folder, keys, uid, writing } = &*tenant.0;
             let _alone = writing.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
             // Once it is deleted, the folder may be another's.
             runtime.root().services()?;
             let mut record = TenantRecord::new(TenantLimits::clone(&tenancy.limits()));
             record.keys = keys.read().unwrap().clone();
+            record.uid = uid.read().unwrap().clone();
             change(&mut record)?;
             folder.write(&record)?;
             tenancy.set_limits(record.limits);
             *keys.write().unwrap() = record.keys;
+            *uid.write().unwrap() = record.uid;
             Ok(())
         })
         .await
@@ -185,7 +218,7 @@ impl Tenant {
 }
 
 /// Its folders become real paths, so that no link that a guest makes later can move them.
-pub(super) fn checked(mut limits: TenantLimits, allowed: &Allowed) -> Result<TenantLimits> {
+pub fn checked(mut limits: TenantLimits, allowed: &Allowed) -> Result<TenantLimits> {
     limits.check()?;
     if limits.folders.len() > MAX_FOLDERS {
         return Err(Error::InvalidInput(format!("there are more than {MAX_FOLDERS} folders")));

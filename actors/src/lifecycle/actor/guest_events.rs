@@ -16,6 +16,9 @@ use crate::support::discard;
 
 impl SandboxActor {
     pub(super) fn serve(&mut self, waiter: Waiter) {
+        if let (Waiter::Call(..), Err(error)) = (&waiter, self.ensure_unfenced()) {
+            return waiter.refuse(error);
+        }
         match (waiter, &mut self.guest, &self.saved) {
             (Waiter::Call(kind, reply), Some(guest), _) => drop(reply.send(guest.connect(kind))),
             (Waiter::Capture(request), Some(guest), _) => guest.capture(request),

@@ -11,6 +11,7 @@ mod timers;
 mod transitions;
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use offshoot_net::Traffic;
@@ -18,7 +19,7 @@ use offshoot_store::{Saved, Stack};
 use offshoot_vmm::client::Console;
 use tokio::sync::watch;
 
-pub use self::moving::{MoveMsg, MovedState};
+pub use self::moving::{Checkpoint, MoveMsg, MovedState};
 use self::record::RecordFile;
 use self::timers::Timers;
 use self::transitions::InProgress;
@@ -139,6 +140,13 @@ impl SandboxActor {
 
     fn is_held_by_stop(&self) -> bool {
         self.profile().workspace.is_some() && !self.services.stops.is_closed()
+            || self.services.is_leaving.load(Ordering::SeqCst)
+    }
+
+    fn ensure_unfenced(&self) -> Result<()> {
+        let profile = self.profile();
+        let fence = self.services.fence_for(&profile.options);
+        fence.map_or(Ok(()), |fence| fence.ensure_may_run(&profile.id))
     }
 
     /// Gives the machine an input, and then the result of each effect that has one at once.

@@ -9,7 +9,7 @@ use std::time::SystemTime;
 use offshoot_store::Saved;
 
 use super::SandboxActor;
-use crate::guest::Ancestors;
+use crate::guest::{Ancestors, StartPoint};
 use crate::lifecycle::Status;
 use crate::lifecycle::machine::Input;
 use crate::model::node::{Move, MoveStep, Movement};
@@ -24,6 +24,8 @@ pub enum MoveMsg {
     Unpause(Reply<Result<()>>),
     /// Gives all that the other node needs. It must have no guest.
     Copy(Move, Reply<Result<MovedState>>),
+    /// Gives what another node would restart it from. It runs on.
+    Checkpoint(Reply<Result<Checkpoint>>),
     /// It has just come, and needs a record. Without one, it ends.
     Arrive(Reply<Result<()>>),
     Step(MoveStep, Reply<Result<()>>),
@@ -37,6 +39,12 @@ pub struct MovedState {
     pub ancestors: Ancestors,
 }
 
+/// A sandbox's restart point, if it has one, and all else that there is of it.
+pub struct Checkpoint {
+    pub point: Option<StartPoint>,
+    pub rest: MovedState,
+}
+
 impl SandboxActor {
     pub(super) fn is_moving(&self) -> bool {
         self.view.borrow().profile.movement.is_some()
@@ -47,6 +55,7 @@ impl SandboxActor {
             MoveMsg::Pause(reply) => drop(reply.send(self.pause_for_move().await)),
             MoveMsg::Unpause(reply) => drop(reply.send(self.unpause().await)),
             MoveMsg::Copy(of, reply) => drop(reply.send(self.copy_for(of))),
+            MoveMsg::Checkpoint(reply) => drop(reply.send(self.checkpoint())),
             MoveMsg::Arrive(reply) => drop(reply.send(self.arrive().await)),
             MoveMsg::Step(step, reply) => drop(reply.send(self.take_step(step).await)),
         }
@@ -101,8 +110,17 @@ impl SandboxActor {
             return Err(Error::Busy(format!("sandbox {id} has no saved state to move now")));
         }
         self.copied_for = Some(Box::new((of, self.record.revision())));
+        Ok(self.moved_state())
+    }
+
+    fn moved_state(&self) -> MovedState {
         let (status, saved) = (self.machine.status().clone(), self.saved.clone());
-        Ok(MovedState { profile, status, saved, ancestors: self.ancestors.clone() })
+        MovedState { profile: self.profile(), status, saved, ancestors: self.ancestors.clone() }
+    }
+
+    fn checkpoint(&self) -> Result<Checkpoint> {
+        self.ensure_exists()?;
+        Ok(Checkpoint { point: self.restart_point.clone(), rest: self.moved_state() })
     }
 
     async fn arrive(&mut self) -> Result<()> {
@@ -130,6 +148,13 @@ impl SandboxActor {
                 self.services.events.announce(Event::SandboxMoved(self.id()));
             }
             (MoveStep::Forget(of), Some(own)) if of == *own.of() => {
+                self.step(Input::Delete).await;
+                self.record.take_removal_error()?;
+            }
+            (MoveStep::Discard, _) => {
+                // The end of a sandbox that is moving is not announced, and this one lives on elsewhere.
+                let gone = Some(Movement::Released(Move::default()));
+                self.view.send_modify(|view| Arc::make_mut(&mut view.profile).movement = gone);
                 self.step(Input::Delete).await;
                 self.record.take_removal_error()?;
             }

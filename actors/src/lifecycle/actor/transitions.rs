@@ -53,6 +53,7 @@ impl SandboxActor {
         if self.is_held_by_stop() {
             return Err(Error::ShutDown);
         }
+        self.ensure_unfenced()?;
         if self.permit.is_none() {
             self.permit = services.admit(1)?.pop();
         }

@@ -46,10 +46,15 @@ struct Connect {
     size: create::Size,
 }
 
+/// The parts of a path, without the version that E2B's newer SDKs put first.
+pub fn segments_of(path: &str) -> Result<Vec<std::borrow::Cow<'_, str>>, crate::http::ApiError> {
+    let segments = path.strip_prefix("/v2").unwrap_or(path).split('/').skip(1);
+    segments.map(|it| percent_decode("path", it)).collect()
+}
+
 pub async fn route(call: &Call<'_>, request: &mut Request) -> Outcome {
     let registry = call.registry;
-    let segments = call.path.strip_prefix("/v2").unwrap_or(call.path).split('/').skip(1);
-    let segments = segments.map(|it| percent_decode("path", it)).collect::<Result<Vec<_>, _>>()?;
+    let segments = segments_of(call.path)?;
     let segments: Vec<&str> = segments.iter().map(AsRef::as_ref).collect();
     match (call.method, &segments[..]) {
         ("POST", ["sandboxes"]) => {

@@ -7,12 +7,13 @@ use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
 use offshoot::Sandbox;
 use warp::Reply;
-use warp::http::header::{CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING, UPGRADE};
-use warp::http::{HeaderMap, StatusCode};
+use warp::http::StatusCode;
+use warp::http::header::{CONTENT_LENGTH, TRANSFER_ENCODING, UPGRADE};
 
 use crate::e2b::access::{ACCESS_TOKEN, TRAFFIC_TOKEN};
 use crate::e2b::{E2bError, Outcome};
 use crate::http::Request;
+use crate::http::relay::{join_upgraded, strip_connection};
 
 /// The size of the buffers towards the guest, and so the most that the head of its reply has.
 const BUFFER: usize = 64 << 10;
@@ -65,12 +66,7 @@ pub async fn forward(
     let (status, mut headers) = (answer.status(), std::mem::take(answer.headers_mut()));
     let body = match client.filter(|_| status == StatusCode::SWITCHING_PROTOCOLS) {
         Some(client) => {
-            let guest = hyper::upgrade::on(answer);
-            tokio::spawn(async move {
-                let (client, guest) = tokio::try_join!(client, guest).ok()?;
-                let (mut client, mut guest) = (TokioIo::new(client), TokioIo::new(guest));
-                tokio::io::copy_bidirectional(&mut client, &mut guest).await.ok()
-            });
+            tokio::spawn(join_upgraded(client, hyper::upgrade::on(answer)));
             stream::empty().left_stream()
         }
         None => {
@@ -82,11 +78,4 @@ pub async fn forward(
     let mut response = warp::reply::stream(body).into_response();
     (*response.status_mut(), *response.headers_mut()) = (status, headers);
     Ok(response)
-}
-
-/// These are about one connection, and there are two.
-fn strip_connection(headers: &mut HeaderMap) {
-    for name in [CONNECTION.as_str(), UPGRADE.as_str(), "keep-alive"] {
-        headers.remove(name);
-    }
 }

@@ -6,16 +6,11 @@
 use std::fmt;
 
 use warp::Reply;
-use warp::http::{HeaderMap, StatusCode};
+use warp::http::StatusCode;
 use warp::reply::{Response, with_header};
 
-use super::sandbox_claim;
-use crate::Token;
+use super::{EXPECTATION, sandbox_claim};
 use crate::v1::Api;
-
-pub const EXPECTATION: &str = "offshoot-expect";
-/// A guest's visitors send no key, and their `Authorization` is the guest's own.
-pub const GATEWAY_TOKEN: &str = "offshoot-gateway";
 
 #[derive(Clone)]
 pub enum Expectation {
@@ -23,7 +18,8 @@ pub enum Expectation {
     Sandbox(String),
     /// It has this snapshot, and takes new sandboxes.
     Snapshot(String),
-    /// One of its sandboxes has signed the URL. It says only that, with 204.
+    /// It knows the sandbox or the signature of a request that has no key. It says only that and whose
+    /// that is, with 204.
     Signer,
 }
 
@@ -38,12 +34,8 @@ impl fmt::Display for Expectation {
 }
 
 impl Expectation {
-    /// Removes a gateway's headers, so that no guest sees them.
-    pub fn take(headers: &mut HeaderMap, token: Option<&Token>) -> Option<Self> {
-        let (offered, text) = (headers.remove(GATEWAY_TOKEN), headers.remove(EXPECTATION));
-        let text =
-            text.filter(|_| token.zip(offered).is_some_and(|(a, b)| a.matches(b.as_bytes())))?;
-        match text.to_str().ok()?.split_once(':')? {
+    pub(super) fn parse(text: &str) -> Option<Self> {
+        match text.split_once(':')? {
             ("sandbox", id) => Some(Self::Sandbox(id.into())),
             ("snapshot", tag) => Some(Self::Snapshot(tag.into())),
             ("signer", _) => Some(Self::Signer),
@@ -78,18 +70,19 @@ impl Api {
 
     /// A runtime that has ended lacks nothing, so that its own error is the answer.
     async fn lacks(&self, id: &str) -> bool {
-        let held = async { self.runtime.as_node()?.sandbox(&id.into()).await };
-        held.await.is_ok_and(|held| held.is_none_or(|held| held.movement.is_some()))
+        let held = self.runtime.as_node().sandbox(&id.into()).await;
+        held.is_ok_and(|held| held.is_none_or(|held| held.movement.is_some()))
     }
 
-    /// Runs `answer` only if this node has the snapshot, and is not draining.
+    /// Runs `answer` only if `owner` has the snapshot, and this node is not draining.
     pub async fn answer_for_snapshot(
         &self,
+        owner: &Api,
         tag: &str,
         answer: impl Future<Output = Response>,
     ) -> Response {
         let _spawning = self.node.spawns.read().await;
-        let found = async { self.runtime.snapshot(&tag.parse()?).await };
+        let found = async { owner.runtime.snapshot(&tag.parse()?).await };
         if *self.node.is_draining.lock().unwrap() || found.await.is_err() {
             return misdirected();
         }

@@ -26,7 +26,7 @@ pub struct Authority {
 }
 
 impl Authority {
-    pub(super) fn new_key() -> io::Result<Vec<u8>> {
+    pub fn new_key() -> io::Result<Vec<u8>> {
         Ok(KeyPair::generate().map_err(io::Error::other)?.serialize_der())
     }
 

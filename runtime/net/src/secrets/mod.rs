@@ -24,6 +24,7 @@ use crate::Rule;
 use crate::gate::Target;
 
 /// It has no `Debug`, and only this module reads its value.
+#[derive(PartialEq)]
 pub struct Secret {
     pub name: String,
     pub hosts: Vec<Rule>,

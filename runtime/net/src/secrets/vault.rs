@@ -91,16 +91,46 @@ impl Vault {
 
     /// Returns when the secret is durable and in use.
     pub fn set(&self, name: &str, value: String, hosts: Vec<String>) -> Result<Arc<Secret>> {
-        let stored = Stored { hosts, updated_at: SystemTime::now(), value };
+        self.set_at(name, value, hosts, SystemTime::now())
+    }
+
+    /// Like [`Self::set`], for a secret that was set elsewhere. If it is here already, nothing is written.
+    pub fn set_at(
+        &self,
+        name: &str,
+        value: String,
+        hosts: Vec<String>,
+        updated_at: SystemTime,
+    ) -> Result<Arc<Secret>> {
+        let stored = Stored { hosts, updated_at, value };
         let bytes = serde_json::to_vec(&stored).expect("it has only texts and numbers");
         let secret = Arc::new(checked(name, stored)?);
         let _alone = self.authority.lock().unwrap();
+        if self.get(name).is_some_and(|old| old == secret) {
+            return Ok(secret);
+        }
         if self.get(name).is_none() && self.secrets.read().unwrap().len() >= MAX_SECRETS {
             return Err(VaultError::Invalid(format!("a home has at most {MAX_SECRETS} secrets")));
         }
         self.write_encrypted(&format!("{name}{EXTENSION}"), bytes)?;
         self.secrets.write().unwrap().insert(name.into(), Arc::clone(&secret));
         Ok(secret)
+    }
+
+    /// Returns the error that [`Self::set`] would give for these.
+    pub fn check(name: &str, value: String, hosts: Vec<String>) -> Result<()> {
+        checked(name, Stored { hosts, updated_at: SystemTime::now(), value }).map(drop)
+    }
+
+    /// Takes the place of its own authority, so that all nodes of a cluster have the same.
+    pub fn set_authority(&self, key: Vec<u8>) -> Result<()> {
+        let mut known = self.authority.lock().unwrap();
+        if !self.read_encrypted(AUTHORITY).is_ok_and(|old| old == key) {
+            let authority = Authority::with_key(&key).map_err(failed(&self.dir.join(AUTHORITY)))?;
+            self.write_encrypted(AUTHORITY, key)?;
+            *known = Some(Arc::new(authority));
+        }
+        Ok(())
     }
 
     /// Returns whether there was such a secret.

@@ -30,6 +30,10 @@ impl Remote {
     pub fn file(path: impl Into<PathBuf>) -> Self {
         Self(Place::File(path.into()))
     }
+
+    pub fn is_file(&self) -> bool {
+        matches!(self.0, Place::File(_))
+    }
 }
 
 impl FromStr for Remote {

@@ -42,12 +42,20 @@ pub struct Launch {
     pub limits: Limits,
     /// Whether RAM that no layer holds gets huge pages.
     pub huge_pages: bool,
+    /// The file of its [fence](crate::fence), if it has one.
+    pub fence: Option<File>,
 }
 
 impl Launch {
     /// For a guest that ends with this process, and has no limits.
     pub fn plain(private_disk: File) -> Self {
-        Self { private_disk, listener: None, limits: Limits::default(), huge_pages: false }
+        Self {
+            private_disk,
+            listener: None,
+            limits: Limits::default(),
+            huge_pages: false,
+            fence: None,
+        }
     }
 }
 
@@ -140,7 +148,7 @@ impl Loaded {
     /// Returns when the guest runs.
     pub async fn run(self, launch: Launch) -> Result<(Vmm, Events, Started)> {
         let Self { mut built, console } = self;
-        let Launch { private_disk, listener, limits, huge_pages } = launch;
+        let Launch { private_disk, listener, limits, huge_pages, fence } = launch;
         let statm =
             limits.memory_mib.map(|_| File::open(format!("/proc/{}/statm", built.process.pid)));
         let mut fds = Attached::default();
@@ -150,6 +158,7 @@ impl Loaded {
             statm: statm.transpose().doing("watch the VMM's memory")?.map(|statm| fds.add(statm)),
             limits,
             huge_pages,
+            fence: fence.map(|fence| fds.add(fence)),
         };
         built.send(&Setup::Run(run), fds).await?;
         let Built { process, mut reader, writer, .. } = built;
