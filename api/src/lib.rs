@@ -5,7 +5,10 @@
 //!
 //! The routes are the stable interface. This crate is the daemon's own, and is not.
 
+#![cfg_attr(not(feature = "cluster"), allow(dead_code, unused_imports))]
+
 pub mod client;
+#[cfg(feature = "cluster")]
 pub mod cluster;
 mod e2b;
 pub mod gateway;

@@ -13,6 +13,8 @@ mod doctor;
 mod ending;
 mod events;
 mod forward;
+#[cfg(feature = "gateway")]
+mod gateway;
 mod home;
 mod interrupt;
 mod jobs;
@@ -99,7 +101,8 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
             Ok(io::stdout().write_all(&script)?)
         }
         Verb::Openapi => Printer { json: true }.result(offshoot_api::openapi(), String::new),
-        Verb::Gateway(args) => cluster::gateway(args),
+        #[cfg(feature = "gateway")]
+        Verb::Gateway(args) => gateway::run(args),
         Verb::Nodes => cluster::nodes(&daemon, out),
         Verb::Drain { name, undo } => cluster::drain(&daemon, &name, undo, out),
         Verb::Start => connect::start(&daemon),

@@ -15,6 +15,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Pid, PidfdFlags, Signal, kill_process, pidfd_open};
 use tempfile::TempDir;
 
+use crate::cluster::network::Namespace;
 use crate::host::Host;
 use crate::tiny::TinyGuest;
 
@@ -34,11 +35,19 @@ pub struct Setup {
     pub time_limit: Duration,
     /// More flags for `offshoot serve`.
     pub flags: Vec<OsString>,
+    /// Where it runs, in place of loopback.
+    pub namespace: Option<Namespace>,
 }
 
 impl Setup {
     pub fn temporary() -> Result<Self> {
-        Ok(Self { home: tempfile::tempdir()?, log: None, time_limit: HANG, flags: Vec::new() })
+        Ok(Self {
+            home: tempfile::tempdir()?,
+            log: None,
+            time_limit: HANG,
+            flags: Vec::new(),
+            namespace: None,
+        })
     }
 
     pub fn with(mut self, flag: &str, value: impl Into<OsString>) -> Self {
@@ -165,8 +174,13 @@ pub fn command(offshoot: &Path, home: &Path) -> Command {
 }
 
 fn serve(offshoot: &Path, allowed: Option<&Path>, setup: &Setup) -> Result<(Child, Client)> {
-    let mut serve = command(offshoot, setup.home.path());
-    serve.args(["serve", "--chaos", "--bind", "127.0.0.1:0", "--accel"]);
+    let launcher = setup.namespace.map_or(offshoot, |_| "nsenter".as_ref());
+    let mut serve = command(launcher, setup.home.path());
+    if let Some(namespace) = setup.namespace {
+        serve.arg(namespace.flag()).arg(offshoot);
+    }
+    let address = setup.namespace.map_or("127.0.0.1".into(), Namespace::address);
+    serve.args(["serve", "--chaos", "--bind", &format!("{address}:0"), "--accel"]);
     match allowed {
         Some(dir) => serve.args(["unprobed", "--allow-path"]).arg(dir),
         None => serve.arg("kvm"),

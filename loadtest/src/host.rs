@@ -38,7 +38,11 @@ impl Host {
 
     /// Returns if the rig runs here, and else runs this program again in the emulated host.
     pub fn move_to_kvm(&self, rig: Rig) -> Result<()> {
-        if self.runs(rig) { Ok(()) } else { Err(self.again_inside(None)?.exec().into()) }
+        if self.runs(rig) { Ok(()) } else { self.move_to_emulated_host() }
+    }
+
+    pub fn move_to_emulated_host(&self) -> Result<()> {
+        if self.is_emulated { Ok(()) } else { Err(self.again_inside(None)?.exec().into()) }
     }
 
     /// Puts the Linux guest's image in the cache, so that a daemon need only boot it.

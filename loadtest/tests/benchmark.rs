@@ -35,5 +35,5 @@ fn the_native_rig_compares_each_figure() {
 #[test]
 #[ignore = "long"]
 fn the_linux_rig_takes_each_figure() {
-    assert_eq!(figures("linux").len(), 32);
+    assert_eq!(figures("linux").len(), 33);
 }

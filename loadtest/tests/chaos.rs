@@ -62,11 +62,12 @@ fn a_thousand_operations_on_linux_lose_and_leak_nothing() {
 fn two_thousand_operations_on_a_cluster_lose_nothing_and_run_nothing_twice() {
     let mut command = Command::new(env!("CARGO_BIN_EXE_offshoot-loadtest"));
 
-    let output = command.arg("cluster-chaos").stdin(Stdio::null()).output().unwrap();
+    let output =
+        command.args(["cluster-chaos", "--emulated"]).stdin(Stdio::null()).output().unwrap();
 
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     let table = String::from_utf8_lossy(&output.stdout);
-    for covered in ["Sandboxes moved", "Gateways killed", "Daemons killed", "Links cut"] {
+    for covered in ["Sandboxes moved", "Gateways killed", "Disks lost", "Nodes cut"] {
         assert!(table.contains(covered), "{table}");
     }
 }

@@ -14,11 +14,24 @@ use crate::http::ApiError;
 const STORE_EVERY: Duration = Duration::from_secs(10);
 const SWEEP_EVERY: Duration = Duration::from_secs(1800);
 
+/// Each count starts at zero, so that its first failure shows as a rise.
+const WORKS: [&str; 7] = [
+    "checkpoints",
+    "eviction",
+    "leases",
+    "statuses",
+    "stored-snapshots",
+    "sweep",
+    "tenants-and-secrets",
+];
+
 type Job = fn(Arc<Cluster>) -> BoxFuture<'static, Result<(), ApiError>>;
 
 pub fn failure_counter() -> IntCounterVec {
     let options = Opts::new("offshoot_upkeep_failures_total", "Rounds of upkeep that have failed");
-    IntCounterVec::new(options, &["work"]).expect("its name is valid")
+    let counter = IntCounterVec::new(options, &["work"]).expect("its name is valid");
+    WORKS.iter().for_each(|work| counter.with_label_values(&[work]).reset());
+    counter
 }
 
 impl Cluster {

@@ -1,6 +1,7 @@
 //! The command line.
 
 mod cache;
+#[cfg(feature = "gateway")]
 mod cluster;
 mod compare;
 mod jobs;
@@ -18,6 +19,7 @@ use offshoot_api::DEFAULT_ADDRESS;
 use offshoot_pack::Remote;
 
 pub use self::cache::*;
+#[cfg(feature = "gateway")]
 pub use self::cluster::*;
 pub use self::compare::*;
 pub use self::jobs::*;
@@ -222,6 +224,7 @@ pub enum Verb {
     /// Run the daemon in the foreground
     Serve(Serve),
     /// Serve the API over many daemons, in the foreground
+    #[cfg(feature = "gateway")]
     Gateway(Gateway),
     /// List the nodes behind a gateway, and their loads
     Nodes,

@@ -33,10 +33,14 @@ impl Cluster {
     }
 
     fn gateway(&self) -> Daemon {
+        self.gateway_with(&[])
+    }
+
+    fn gateway_with(&self, flags: &[&str]) -> Daemon {
         let home = self.homes[0].path();
         let mut command = in_home(program(), home);
         command.args(["gateway", "--bind=127.0.0.1:0", "--node-timeout-secs=180", "--token-file"]);
-        command.arg(home.join("token"));
+        command.arg(home.join("token")).args(flags);
         for (name, node) in NAMES.iter().zip(&self.nodes) {
             command.arg(format!("--node={name}={}", node.client.url()));
         }
@@ -276,6 +280,53 @@ fn a_lost_nodes_sandboxes_show_that_and_the_others_work_on() {
     gateway.post(kept, "ping", Value::Null).fails(404, "sandbox_not_found");
     gateway.delete("/v1/snapshots/tiny").fails(503, "node_unavailable");
     assert_eq!(node_of(&gateway, &gateway.spawn_one("tiny")), "a");
+}
+
+#[test]
+#[ignore = "long"]
+fn a_named_branch_outlives_its_node_through_the_store_and_a_deleted_one_stays_deleted() {
+    let (mut cluster, store) = (Cluster::of(2), tempfile::tempdir_in(scratch()).unwrap());
+    let flag = format!("--store=file://{}", store.path().display());
+    let stored_layers = || fs::read_dir(store.path().join("layers")).unwrap().count();
+    let gateway = cluster.gateway_with(&[&flag]);
+    let source = cluster.nodes[0].spawn_one("tiny");
+    gateway.post(&source, "branch", json!({ "tag": "deleted" })).gives(201);
+    gateway.note(&source, "kept");
+    let before = stored_layers();
+    gateway.post(&source, "branch", json!({ "tag": "kept" })).gives(201);
+    assert!((1..=2).contains(&(stored_layers() - before)), "only its own layers are new");
+    gateway.delete("/v1/snapshots/deleted").gives(204);
+    let unnamed = text(&gateway.post(&source, "branch", json!({})).gives(201)["tag"]);
+
+    drop(gateway);
+    assert!(cluster.nodes.remove(0).end(Signal::INT).success());
+    let gateway = cluster.gateway_with(&[&flag]);
+
+    assert_eq!(gateway.notes(&gateway.spawn_one("kept")), "kept");
+    eventually("the list has what no request has asked for", || gateway.tags() == ["kept", "tiny"]);
+    for gone in ["deleted", &unnamed] {
+        gateway.get(&format!("/v1/snapshots/{gone}")).fails(404, "snapshot_not_found");
+    }
+}
+
+#[test]
+#[ignore = "long"]
+fn a_copy_that_is_not_used_is_evicted_and_the_last_one_stays() {
+    let cluster = Cluster::of(3);
+    let children = cluster.gateway().spawn("tiny", 9);
+    let in_use = cluster.nodes[2].list("");
+    let gateway = cluster.gateway_with(&["--keep-copies-secs=1"]);
+    children.iter().filter(|id| !in_use.contains(id)).for_each(|id| gateway.kill(id));
+
+    eventually("the unused copy has gone", || cluster.layers(1) == 0);
+
+    let has_it = || Vec::from_iter(cluster.nodes.iter().map(|node| node.tags() == ["tiny"]));
+    assert_eq!(has_it(), [true, false, true]);
+    gateway.ok(&["drain", "a"]);
+    cluster.nodes[0].delete("/v1/snapshots/tiny").gives(204);
+    in_use.iter().for_each(|id| gateway.kill(id));
+    gateway.ok(&["drain", "c"]);
+    assert!(has_it()[1]);
 }
 
 #[test]

@@ -36,6 +36,7 @@ mod moving;
 mod network;
 mod node;
 mod overload;
+mod pods;
 mod policy_changes;
 mod pool;
 mod ports;

@@ -73,7 +73,7 @@ pub fn run(host: &Host, options: &Options) -> Result<Report> {
     let time_limit = Duration::from_secs(options.hang_secs.unwrap_or(usual_limit));
     let (log, lines) = mpsc::channel();
     let home = tempfile::tempdir_in(disk.path())?;
-    let setup = Setup { home, log: Some(log), time_limit, flags: Vec::new() };
+    let setup = Setup { home, log: Some(log), time_limit, flags: Vec::new(), namespace: None };
     let daemon = match options.rig {
         Rig::Native => Daemon::with_tiny_guest(host, &tiny, setup),
         Rig::Linux => Daemon::with_python(host, setup),

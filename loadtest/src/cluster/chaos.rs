@@ -1,8 +1,12 @@
-//! The chaos test of a cluster: two gateways over three daemons, on the tiny guest.
+//! The chaos test of a cluster: two gateways and a shared store over three daemons, each in a
+//! network namespace of its own, on the tiny guest.
 //!
 //! [Clients](super::client) work through both gateways. Meanwhile nodes are drained one after another,
-//! so that many faults strike in the middle of a move. A daemon that is killed comes back with its disk.
+//! so that many faults strike in the middle of a move. A daemon that is killed comes back with its disk or
+//! without. Its sandboxes may then be gone, and no snapshot may.
 
+use std::fs;
+use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{scope, sleep};
 use std::time::Duration;
@@ -14,13 +18,15 @@ use offshoot_api::client::Client;
 use offshoot_api::types::DeleteQuery;
 use rustix::process::{Signal, kill_process};
 use serde_json::Value;
+use tempfile::TempDir;
 
 use super::client::{ChaosClient, HANG, Shared};
+use super::network::{Namespace, leave_the_machines_network};
 use super::wire::Wire;
 use super::{Gateway, setup_with_token};
 use crate::chaos::processes::Descendants;
 use crate::chaos::settle;
-use crate::daemon::{Daemon, MEMORY_MIB, TAG};
+use crate::daemon::{Daemon, MEMORY_MIB, Setup, TAG};
 use crate::host::Host;
 use crate::report::{Report, Rig};
 use crate::tiny::TinyGuest;
@@ -43,6 +49,9 @@ pub struct Options {
     operations: u32,
     #[arg(long, default_value_t = 1)]
     seed: u64,
+    /// Run in the emulated host, even if this host has a KVM
+    #[arg(long)]
+    emulated: bool,
 }
 
 struct Cluster<'a> {
@@ -52,10 +61,13 @@ struct Cluster<'a> {
     nodes: Vec<Daemon>,
     /// For each gateway, one to each node.
     wires: Vec<Vec<Wire>>,
+    namespaces: Vec<Namespace>,
+    store: TempDir,
 }
 
 pub fn run(host: &Host, options: &Options) -> Result<Report> {
-    host.move_to_kvm(Rig::Native)?;
+    if options.emulated { host.move_to_emulated_host() } else { host.move_to_kvm(Rig::Native) }?;
+    leave_the_machines_network()?;
     let (_descendants, tiny, shared) =
         (Descendants::adopt()?, TinyGuest::write()?, Shared::default());
     let mut cluster = Cluster::start(host, &tiny, &shared)?;
@@ -120,17 +132,25 @@ fn drain_one(shared: &Shared) -> Result<()> {
 
 impl<'a> Cluster<'a> {
     fn start(host: &'a Host, tiny: &TinyGuest, shared: &'a Shared) -> Result<Self> {
-        let node = |_| Daemon::start(host, Some(tiny.folder()), setup_with_token(TOKEN)?);
-        let nodes: Vec<_> = (0..NODES).map(node).collect::<Result<_>>()?;
+        let namespaces: Vec<_> = (0..NODES).map(Namespace::make).collect::<Result<_>>()?;
+        let node = |namespace: &Namespace| {
+            let setup = Setup { namespace: Some(*namespace), ..setup_with_token(TOKEN)? };
+            Daemon::start(host, Some(tiny.folder()), setup)
+        };
+        let nodes: Vec<_> = namespaces.iter().map(node).collect::<Result<_>>()?;
         nodes[0].boot_tiny_guest(tiny, MEMORY_MIB, TAG)?;
         let wires =
             (0..GATEWAYS).map(|_| nodes.iter().map(|it| Wire::to(it.client.url())).collect());
         let wires = wires.collect::<Result<_>>()?;
-        let mut cluster = Self { host, shared, gateways: Vec::new(), nodes, wires };
+        let store = tempfile::tempdir()?;
+        let mut cluster =
+            Self { host, shared, gateways: Vec::new(), nodes, wires, namespaces, store };
         cluster.gateways =
             (0..GATEWAYS).map(|at| cluster.start_gateway(at)).collect::<Result<_>>()?;
         *shared.gateways.write().unwrap() =
             cluster.gateways.iter().map(|it| it.client.clone()).collect();
+        let stored = cluster.store.path().join("tags").join(TAG);
+        settle(HANG, || Ok((!stored.exists()).then(|| format!("the store lacks {TAG}"))))?;
         Ok(cluster)
     }
 
@@ -138,36 +158,63 @@ impl<'a> Cluster<'a> {
         let nodes =
             self.wires[at].iter().enumerate().map(|(name, wire)| format!("{name}={}", wire.url));
         let timeout = format!("--node-timeout-secs={}", NODE_TIMEOUT_MS / 1000);
-        Gateway::start(self.host, TOKEN, &Vec::from_iter(nodes.chain([timeout])), HANG)
+        let store = format!("--store=file://{}", self.store.path().display());
+        Gateway::start(self.host, TOKEN, &Vec::from_iter(nodes.chain([timeout, store])), HANG)
     }
 
     fn strike(&mut self, rng: &mut Rng) -> Result<()> {
         let (gateway, node) = (rng.usize(..GATEWAYS), rng.usize(..NODES));
-        let name = match rng.u8(..3) {
+        let cut_for = Duration::from_millis(rng.u64(..2 * NODE_TIMEOUT_MS));
+        let name = match rng.u8(..5) {
             0 => {
                 self.gateways[gateway] = self.start_gateway(gateway)?;
                 self.shared.gateways.write().unwrap()[gateway] =
                     self.gateways[gateway].client.clone();
                 "Gateways killed"
             }
-            1 => {
-                kill_process(self.nodes[node].pid(), Signal::KILL)?;
-                self.nodes[node].replace()?;
-                self.wires
-                    .iter()
-                    .for_each(|wires| wires[node].lead_to(self.nodes[node].client.url()));
-                "Daemons killed"
+            1 => self.replace(node, |_, _| Ok(())).map(|()| "Daemons killed")?,
+            2 => self.replace(node, Self::wipe).map(|()| "Disks lost")?,
+            3 => {
+                self.namespaces[node].set_cut(true)?;
+                sleep(cut_for);
+                self.namespaces[node].set_cut(false).map(|()| "Nodes cut off")?
             }
             _ => {
-                let cut = if rng.bool() { &self.wires[..] } else { &self.wires[gateway..=gateway] };
-                cut.iter().for_each(|wires| wires[node].set_cut(true));
-                sleep(Duration::from_millis(rng.u64(..2 * NODE_TIMEOUT_MS)));
-                cut.iter().for_each(|wires| wires[node].set_cut(false));
-                "Links cut"
+                self.wires[gateway][node].set_cut(true);
+                sleep(cut_for);
+                self.wires[gateway][node].set_cut(false);
+                "Nodes cut from one gateway"
             }
         };
         self.shared.count(name, 1);
         Ok(())
+    }
+
+    fn replace(
+        &mut self,
+        node: usize,
+        meanwhile: impl Fn(&Shared, &Path) -> Result<()>,
+    ) -> Result<()> {
+        kill_process(self.nodes[node].pid(), Signal::KILL)?;
+        self.nodes[node].wait()?;
+        meanwhile(self.shared, self.nodes[node].home())?;
+        self.nodes[node].replace()?;
+        self.wires.iter().for_each(|wires| wires[node].lead_to(self.nodes[node].client.url()));
+        Ok(())
+    }
+
+    /// The VMMs' sockets stay, by which the next daemon ends them.
+    fn wipe(shared: &Shared, home: &Path) -> Result<()> {
+        for folder in ["running", "sandboxes", "ancestors"] {
+            for file in fs::read_dir(home.join(folder)).into_iter().flatten() {
+                let file = file?;
+                if let Some(id) = file.file_name().to_string_lossy().strip_suffix(".json") {
+                    shared.lost.lock().unwrap().insert(id.into());
+                    fs::remove_file(file.path())?;
+                }
+            }
+        }
+        Ok(fs::remove_dir_all(home.join("store"))?)
     }
 
     /// A guest that is in two of a node's lists ran all the while between them, and so while the other

@@ -33,6 +33,8 @@ pub struct Shared {
     pub tickets: AtomicU32,
     pub counts: Mutex<BTreeMap<String, u32>>,
     pub longest: Mutex<Duration>,
+    /// The ids of the sandboxes that were on a disk that has been lost.
+    pub lost: Mutex<BTreeSet<String>>,
 }
 
 impl Shared {
@@ -40,6 +42,10 @@ impl Shared {
         if more > 0 {
             *self.counts.lock().unwrap().entry(name.into()).or_default() += more as u32;
         }
+    }
+
+    fn is_lost(&self, id: &str) -> bool {
+        self.lost.lock().unwrap().contains(id)
     }
 
     /// Returns `None` if a fault has kept the call from succeeding. Any other refusal is an error.
@@ -61,6 +67,8 @@ impl Shared {
             503 => {
                 self.count(format!("Refused with 503 {}", reply["code"].as_str().unwrap_or("")), 1)
             }
+            404 if reply["code"] == "sandbox_not_found"
+                && path.split('/').any(|it| self.is_lost(it)) => {}
             _ => bail!("{line} {body} gave {status} {reply}"),
         }
         Ok(None)
@@ -81,6 +89,7 @@ impl<'a> ChaosClient<'a> {
 
     pub fn operate(&mut self) -> Result<()> {
         let ticket = self.shared.tickets.fetch_add(1, Ordering::SeqCst) + 1;
+        self.sandboxes.retain(|(id, _)| !self.shared.is_lost(id));
         let (at, has_room) =
             (self.rng.usize(..self.sandboxes.len().max(1)), self.sandboxes.len() < MAX_SANDBOXES);
         let Some((id, values)) = self.sandboxes.get(at).cloned() else { return self.spawn_any() };
@@ -158,6 +167,7 @@ impl<'a> ChaosClient<'a> {
 
     /// Once all faults have ended, every sandbox and every snapshot must have what was acknowledged.
     pub fn check_all(&mut self) -> Result<()> {
+        self.sandboxes.retain(|(id, _)| !self.shared.is_lost(id));
         for snapshot in self.snapshots.clone() {
             ensure!(self.spawn(snapshot.clone())?, "snapshot {} does not start", snapshot.0);
         }

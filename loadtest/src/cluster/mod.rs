@@ -2,6 +2,8 @@
 
 pub mod chaos;
 mod client;
+pub mod copies;
+pub mod network;
 mod wire;
 
 use std::fs::{self, Permissions};

@@ -17,12 +17,13 @@ pub struct Wire {
 struct State {
     node: String,
     is_cut: bool,
+    bytes_to_node: u64,
 }
 
 impl Wire {
     pub fn to(node_url: &str) -> Result<Self> {
         let listener = TcpListener::bind("127.0.0.1:0")?;
-        let state = Mutex::new(State { node: String::new(), is_cut: false });
+        let state = Mutex::new(State { node: String::new(), is_cut: false, bytes_to_node: 0 });
         let wire = Self {
             url: format!("http://{}", listener.local_addr()?),
             state: Arc::new((state, Condvar::new())),
@@ -31,7 +32,9 @@ impl Wire {
         let own = wire.clone();
         thread::spawn(move || {
             for gateway in listener.incoming().flatten() {
-                let _ = own.connect(gateway);
+                // The node's link may be down, and then this takes a while.
+                let own = own.clone();
+                thread::spawn(move || own.connect(gateway));
             }
         });
         Ok(wire)
@@ -47,21 +50,28 @@ impl Wire {
         self.state.1.notify_all();
     }
 
+    pub fn bytes_to_node(&self) -> u64 {
+        self.state.0.lock().unwrap().bytes_to_node
+    }
+
     fn connect(&self, gateway: TcpStream) -> Result<()> {
         let address = self.state.0.lock().unwrap().node.clone();
         let node = TcpStream::connect(address)?;
-        for (from, to) in [(gateway.try_clone()?, node.try_clone()?), (node, gateway)] {
+        for (from, to, is_to_node) in
+            [(gateway.try_clone()?, node.try_clone()?, true), (node, gateway, false)]
+        {
             let wire = self.clone();
             to.set_nodelay(true)?;
-            thread::spawn(move || wire.carry(from, to));
+            thread::spawn(move || wire.carry(from, to, is_to_node));
         }
         Ok(())
     }
 
-    fn carry(&self, mut from: TcpStream, mut to: TcpStream) {
+    fn carry(&self, mut from: TcpStream, mut to: TcpStream, is_to_node: bool) {
         let ((state, changed), mut buffer) = (&*self.state, vec![0; 64 << 10]);
         loop {
             let len = from.read(&mut buffer).unwrap_or(0);
+            state.lock().unwrap().bytes_to_node += if is_to_node { len as u64 } else { 0 };
             drop(changed.wait_while(state.lock().unwrap(), |state| state.is_cut));
             if len == 0 || to.write_all(&buffer[..len]).is_err() {
                 let _ = (to.shutdown(Shutdown::Both), from.shutdown(Shutdown::Both));

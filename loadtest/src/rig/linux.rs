@@ -11,6 +11,7 @@ use tempfile::TempDir;
 
 use super::{Part, suspending};
 use crate::Options;
+use crate::cluster::copies;
 use crate::contender::firecracker::{Firecracker, Guest};
 use crate::contender::server::Server;
 use crate::contender::{Child, Contender};
@@ -86,6 +87,7 @@ pub fn measure(
             Part::Rollout => rig.rollout(report),
             Part::Transfers => rig.transfers(report),
             Part::Diff => rig.diff(report),
+            Part::Copy => copies::measure(host, &rig.daemon, report),
             Part::Scale => rig.scale(report),
             Part::Pause => rig.pause(report),
             Part::LargeGuest => rig.large_guest(report),

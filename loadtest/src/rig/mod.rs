@@ -62,6 +62,8 @@ pub enum Part {
     Transfers,
     /// A diff, in a small image and in a large one
     Diff,
+    /// What a node of a cluster fetches of a BRANCH
+    Copy,
 }
 
 pub fn parts(rig: Rig) -> &'static [Part] {
@@ -70,7 +72,7 @@ pub fn parts(rig: Rig) -> &'static [Part] {
         Rig::Native => &[One, Gateway, Wake, FanOut, Pause, LaterPause, Scale, Cycles, Suspended],
         Rig::Linux => &[
             One, Wake, FanOut, Idle, Memory, Pause, LargeGuest, Fork, Rollout, Chain, Scale, Work,
-            Calls, Transfers, Diff,
+            Calls, Transfers, Diff, Copy,
         ],
     }
 }

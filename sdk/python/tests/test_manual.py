@@ -41,6 +41,9 @@ SPECIAL = {
     # scripts/test-harnesses runs these.
     ("docs/harnesses.md", "python"),
     ("docs/harnesses.md", "sh"),
+    # scripts/test-cluster runs these.
+    ("docs/kubernetes.md", "sh"),
+    ("docs/kubernetes.md", "yaml"),
     # test_mcp.py runs these.
     ("docs/mcp.md", "json"),
     ("docs/mcp.md", "toml"),

@@ -150,7 +150,8 @@ impl Kubernetes {
         for node in cluster.reachable() {
             let report = cluster.index().nodes()[node].report.clone();
             let applied = report.map(|report| report.settings.clone()).unwrap_or_default();
-            if applied.digest != digest {
+            // A problem may have passed, such as a full disk.
+            if applied.digest != digest || !applied.problems.is_empty() {
                 work.push(self.give_or_lose(cluster, node, applied));
             }
         }

@@ -117,7 +117,7 @@ impl Store {
         Err(ApiError::internal("a parcel that should be whole lacks a layer"))
     }
 
-    fn put_together(
+    pub(super) fn put_together(
         &self,
         state: &State,
         restart: Option<&Move>,

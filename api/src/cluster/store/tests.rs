@@ -1,5 +1,5 @@
 use object_store::memory::InMemory;
-use offshoot::Tag;
+use offshoot::{Config, Runtime, Tag};
 
 use super::parcels::{Upload, layer_path};
 use super::*;
@@ -90,4 +90,27 @@ fn a_store_that_is_not_a_bucket_or_a_folder_is_refused_with_the_cause() {
 
     assert!(cause("gs://bucket").contains("s3://BUCKET/PREFIX"));
     assert!(cause("file:///no/such/folder").contains("not a folder"));
+}
+
+#[tokio::test]
+async fn the_entries_of_format_1_give_parcels_whose_lines_a_node_reads() {
+    let (store, home) = (Store::over(Arc::new(InMemory::new())), tempfile::tempdir().unwrap());
+    let runtime = Runtime::start(Config::with_home(home.path()).unwrap()).await.unwrap();
+    let sandbox = include_str!("../../../tests/fixtures/store-sandbox-v1.json");
+    let snapshot = include_str!("../../../tests/fixtures/store-snapshot-v1.json");
+    store.objects.put(&"sandboxes/sb-1".into(), sandbox.into()).await.unwrap();
+    store.objects.put(&"tags/sample/1".into(), snapshot.into()).await.unwrap();
+
+    let sandbox = store.sandbox("sb-1").await.unwrap().0.unwrap().state.unwrap();
+    let snapshot = store.state_of_tag(&tag("sample"), 1).await.unwrap().unwrap();
+
+    assert_eq!(store.holders().await.unwrap()["sb-1"].node, "a");
+    assert!(sandbox.can_start() && sandbox.snapshot_tag().unwrap() == tag("tiny"));
+    for state in [sandbox, snapshot] {
+        let mut parcel = store.put_together(&state, None, Default::default()).unwrap();
+        // Its packs are for one CPU, so the node gets only the line, and must then miss them.
+        let line = parcel.next().await.unwrap().unwrap();
+        let error = runtime.as_node().take_in(std::io::Cursor::new(line)).await.unwrap_err();
+        assert!(error.to_string().contains("not an Offshoot pack"), "{error}");
+    }
 }
