@@ -27,7 +27,7 @@ impl Cluster {
 
     /// For work that one gateway at a time is to do.
     pub async fn try_turn(self: &Arc<Self>, work: &str) -> Option<Claim> {
-        self.try_claim(self.home_of(work).ok()?, work).await.ok()?
+        self.try_claim(self.home_of(work).ok()?, &format!("turn:{work}")).await.ok()?
     }
 
     /// Waits only for a moment. A task does the asking, so that a caller who gives up leaves no claim.

@@ -17,6 +17,7 @@ import pytest
 CHART = Path(__file__).parents[1] / "offshoot"
 WORK = Path(os.environ["OFFSHOOT_TEST_WORK"])
 REGISTRY = "198.18.0.1:5000"
+RECIPE = f'[base]\nimage = "http://{REGISTRY}/busybox:1"\n[machine]\nmemory_mib = 128\n'
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "offshoot"
 MIRROR = os.environ.get("OFFSHOOT_DEBIAN_MIRROR")
 VALUES = {
@@ -199,8 +200,7 @@ def release():
     run("kubectl", "apply", "--filename=-", stdin=json.dumps(store))
     release = Release()
     release.upgrade()
-    recipe = f'[base]\nimage = "http://{REGISTRY}/busybox:1"\n[machine]\nmemory_mib = 128\n'
-    apply("Snapshot", "tiny", recipe=recipe, shared=True)
+    apply("Snapshot", "tiny", recipe=RECIPE, shared=True)
     status_of("snapshot", "tiny", "Ready")
     return release
 

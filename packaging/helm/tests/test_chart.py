@@ -10,6 +10,7 @@ from urllib.parse import urlencode
 
 from conftest import (
     CHART,
+    RECIPE,
     REGISTRY,
     apply,
     eventually,
@@ -263,10 +264,12 @@ def test_a_node_that_is_cut_off_stops_a_sandbox_before_another_restarts_it(relea
     eventually(lambda: stored("sandboxes") == [branched])
 
 
-def test_daemons_without_privileges_fork_too(release):
+def test_daemons_without_privileges_build_and_fork_too(release):
     release.upgrade("--set=nodes.privileged=false", "--set=nodes.accel=emulated")
     gateway = release.gateways()[0]
+    steps = '[build]\ncommands = ["echo built > /note; chown 1234 /note"]\n'
 
-    child = gateway.cli("fork", gateway.cli("spawn", "--tag", "tiny"))
+    gateway("POST /v1/builds", {"tag": "built", "recipe": RECIPE + steps})
+    child = gateway.cli("fork", gateway.cli("spawn", "--tag", "built"))
 
-    assert gateway.sh(child, "uname") == "Linux"
+    assert gateway.sh(child, "cat /note; stat -c %u /note") == "built\n1234"
