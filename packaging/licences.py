@@ -17,7 +17,7 @@ from packaging.requirements import Requirement
 # Each lets the program be shipped under Apache-2.0.
 ACCEPTED = {
     *["Apache-2.0", "MIT", "MIT-0", "BSD-2-Clause", "BSD-3-Clause", "ISC", "Zlib", "BSL-1.0"],
-    *["Unicode-3.0", "CC0-1.0", "Unlicense", "CDLA-Permissive-2.0", "PSF-2.0"],
+    *["Unicode-3.0", "CC0-1.0", "Unlicense", "CDLA-Permissive-2.0", "PSF-2.0", "LLVM-exception"],
 }
 # pip installs this beside the SDK, and no package of ours holds it.
 INSTALLED_APART = {"certifi": "MPL-2.0"}
