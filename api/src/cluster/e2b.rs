@@ -4,6 +4,7 @@
 //! that its name stands for.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use bytes::Bytes;
 use offshoot::Tag;
@@ -135,11 +136,11 @@ impl Cluster {
 
     /// It takes the place of any snapshot of that name.
     async fn create_snapshot(self: &Arc<Self>, id: &str, call: &mut Forwarded) -> E2bOutcome {
-        let (_, reply) = self.send_to_sandbox(without_secret(id), call).await?;
+        let (node, reply) = self.send_to_sandbox(without_secret(id), call).await?;
         let (status, body) = (reply.status(), reply.bytes().await?);
         let created: Value = serde_json::from_slice(&body).unwrap_or_default();
         if let Some(name) = created["snapshotID"].as_str() {
-            self.settle(&Name::parse(name)?.snapshot_tag()?).await?;
+            self.settle(&Name::parse(name)?.snapshot_tag()?, node).await?;
         }
         Ok(reply::bytes(status, JSON, body))
     }
@@ -171,8 +172,11 @@ impl Cluster {
         let (status, body) = (reply.status(), reply.bytes().await?);
         let is_built = serde_json::from_slice(&body).is_ok_and(|it: Value| it["status"] == "ready");
         if is_built || status == StatusCode::CREATED {
-            for tag in self.versions(name.as_ref()).await? {
-                self.settle(&tag).await?;
+            let began = Instant::now();
+            let versions = self.versions(name.as_ref()).await?;
+            self.ensure_up_since(node, began)?;
+            for tag in versions {
+                self.settle(&tag, node).await?;
             }
         }
         Ok(reply::bytes(status, JSON, body))

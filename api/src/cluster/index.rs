@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
+use std::time::Instant;
 
 use offshoot::Tag;
 use offshoot::node::{HeldTag, Load};
@@ -29,6 +30,8 @@ pub struct NodeView {
     pub report: Option<Arc<Report>>,
     /// Why it is lost.
     pub error: Option<String>,
+    /// When it last came within reach.
+    pub came_at: Instant,
     /// The sandboxes that this gateway has sent there since the report.
     pub placed: u64,
 }
@@ -70,7 +73,7 @@ impl Holders {
 impl Index {
     pub fn add_node(&mut self) {
         let error = Some("it has not answered yet".into());
-        self.nodes.push(NodeView { report: None, error, placed: 0 });
+        self.nodes.push(NodeView { report: None, error, came_at: Instant::now(), placed: 0 });
     }
 
     pub fn nodes(&self) -> &[NodeView] {
@@ -88,7 +91,8 @@ impl Index {
     }
 
     pub fn note_report(&mut self, node: NodeId, report: Arc<Report>) {
-        self.nodes[node] = NodeView { report: Some(report), error: None, placed: 0 };
+        let came_at = if self.is_up(node) { self.nodes[node].came_at } else { Instant::now() };
+        self.nodes[node] = NodeView { report: Some(report), error: None, came_at, placed: 0 };
     }
 
     /// Like [`Self::note_report`], but a node that has been lost meanwhile stays so until its lists have been read.

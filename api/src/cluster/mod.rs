@@ -36,7 +36,7 @@ mod watch;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, RwLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 use offshoot::Tag;
@@ -133,11 +133,20 @@ impl Cluster {
         error.map_or(Ok(()), |why| Err(ApiError::new(ErrorCode::NodeUnavailable, why)))
     }
 
-    /// While a node is lost, nothing can be said not to exist.
-    fn ensure_absent(&self, what: impl std::fmt::Display) -> Result<(), ApiError> {
-        self.ids().try_for_each(|node| self.ensure_up(node)).map_err(|error| ApiError {
-            message: format!("{what} is on no node that answers, and {error}"),
-            ..error
+    /// A node that has come back since `began` may have been left out of a question to all nodes.
+    fn ensure_up_since(&self, node: NodeId, began: Instant) -> Result<(), ApiError> {
+        self.ensure_up(node)?;
+        if self.index().nodes()[node].came_at > began {
+            let why = format!("node {} has only just come back; try again", self.nodes[node].name);
+            return Err(ApiError::new(ErrorCode::NodeUnavailable, why));
+        }
+        Ok(())
+    }
+
+    /// A search that `began` then shows that something does not exist only if no node was lost during it.
+    fn ensure_absent(&self, what: impl std::fmt::Display, began: Instant) -> Result<(), ApiError> {
+        self.ids().try_for_each(|node| self.ensure_up_since(node, began)).map_err(|error| {
+            ApiError { message: format!("{what} is on no node that answers, and {error}"), ..error }
         })
     }
 

@@ -1,6 +1,7 @@
 //! Finding a sandbox or a workspace, and the routes that go to one.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use offshoot::node::{HeldSandbox, Movement};
 use offshoot::{Error, Tag};
@@ -61,9 +62,11 @@ impl Cluster {
             return Ok(None);
         }
         let route = format!("sandboxes/{id}");
+        let mut began = Instant::now();
         let mut found = self.search(&route).await?;
-        // A move can slip between the questions to its two nodes, but not twice in a row.
+        // A move can slip between the questions to its two nodes. To do so again, it would have to be another.
         if found.is_none() && (self.wait_for_any_that_has(id).await || self.nodes.count() > 1) {
+            began = Instant::now();
             found = self.search(&route).await?;
         }
         if let Some((node, held)) = found {
@@ -71,9 +74,9 @@ impl Cluster {
             return Ok(Some(node));
         }
         let last = self.index().node_of(id);
-        last.map_or(Ok(()), |node| self.ensure_up(node))?;
+        last.map_or(Ok(()), |node| self.ensure_up_since(node, began))?;
         if self.index().ended_on(id).is_none() {
-            self.ensure_absent(format_args!("sandbox {id}"))?;
+            self.ensure_absent(format_args!("sandbox {id}"), began)?;
         }
         last.inspect(|node| self.index().forget_sandbox(*node, id));
         Ok(None)
@@ -166,16 +169,18 @@ impl Cluster {
         name: &Tag,
     ) -> Result<Option<HeldSandbox>, ApiError> {
         let route = format!("workspaces/{name}");
+        let mut began = Instant::now();
         for round in 0..2 {
             if round > 0 {
                 self.wait_for(self.ids()).await;
+                began = Instant::now();
             }
             if let Some((node, held)) = self.search(&route).await? {
                 held.is_visible.then(|| self.index().note_sandbox(node, held.id.as_str()));
                 return Ok(Some(held));
             }
         }
-        self.ensure_absent(format_args!("workspace {name}")).map(|()| None)
+        self.ensure_absent(format_args!("workspace {name}"), began).map(|()| None)
     }
 
     /// Adds its node to each sandbox of a successful reply.
@@ -250,7 +255,7 @@ impl Cluster {
             self.send_after(id, call, |node| self.bring_any(parent.as_ref(), node)).await?;
         // A BRANCH that is not waited for gets there by the upkeep.
         if let Some(tag) = tag.filter(|_| reply.status() == StatusCode::CREATED) {
-            self.store_tag(&tag).await?;
+            self.store_tag(&tag, node).await?;
             if self.has_checkpoint(node, id).await? {
                 self.store_checkpoint(node, id).await?;
             }

@@ -75,8 +75,8 @@ impl Cluster {
         let _claim = self.reserve(tag, force, node).await?;
         let reply = call.send(&self.nodes[node], None).await?;
         match reply.status().is_success() {
-            true if force => self.settle(tag).await?,
-            true => self.store_tag(tag).await?,
+            true if force => self.settle(tag, node).await?,
+            true => self.store_tag(tag, node).await?,
             false => {}
         }
         pass_on(reply).await
@@ -113,7 +113,7 @@ impl Cluster {
                 let event =
                     line.strip_prefix("data: ").and_then(|it| serde_json::from_str(it).ok());
                 if let Some(BuildEvent { snapshot: Some(_), .. }) = event {
-                    build.0.settle(&build.1).await?;
+                    build.0.settle(&build.1, node).await?;
                 }
                 Ok(line + "\n")
             }
@@ -140,7 +140,7 @@ impl Cluster {
     }
 
     pub async fn unpack(self: &Arc<Self>, call: &mut Forwarded) -> Outcome {
-        let (UnpackQuery { tag, force, .. }, node) =
+        let (UnpackQuery { tag, force, check }, node) =
             (call.request.query()?, self.node_for_packs()?);
         let tag = match tag {
             Some(tag) => Some(tag.parse()?),
@@ -152,6 +152,10 @@ impl Cluster {
             },
         };
         match tag {
+            Some(tag) if check => {
+                let _claim = self.reserve(&tag, force, node).await?;
+                call.pass_to(&self.nodes[node]).await
+            }
             Some(tag) => self.write_tag(&tag, force, node, call).await,
             None => call.pass_to(&self.nodes[node]).await,
         }
@@ -174,7 +178,7 @@ impl Cluster {
             let holders = cluster.look_up(&tag).await?.all.into_keys();
             // A copy that fails is deleted below.
             join_all(Vec::from_iter(holders.map(|other| cluster.bring(&tag, other)))).await;
-            cluster.settle(&tag).await
+            cluster.settle(&tag, node).await
         })
         .await
     }

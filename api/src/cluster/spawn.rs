@@ -1,6 +1,7 @@
 //! Starting sandboxes from a snapshot: on which nodes, all or none, and once for each idempotency key.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use bytes::Bytes;
 use futures_util::future::join_all;
@@ -180,6 +181,7 @@ impl Cluster {
         };
         if !is_usable {
             self.wait_for(owner.known_holders(tag).current).await;
+            let began = Instant::now();
             let mut holders = self.find(tag).await?;
             if holders.all.is_empty()
                 && let Some(sharer) = self.find_sharer(tag).await
@@ -189,7 +191,7 @@ impl Cluster {
             owner = self.owner_of(tag);
             let holder = self.best_of(&holders)?;
             if holders.latest().is_none_or(|held| held.is_state) {
-                let absent = || self.ensure_absent(format_args!("snapshot {tag}"));
+                let absent = || self.ensure_absent(format_args!("snapshot {tag}"), began);
                 let node = holder.map_or_else(|| absent().and_then(|()| self.any_node()), Ok)?;
                 return Ok((!left_out.contains(&node)).then(|| (vec![(node, *count)], false)));
             }

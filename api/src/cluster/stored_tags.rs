@@ -3,10 +3,11 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Instant;
 
 use offshoot::Tag;
 
-use super::index::Holders;
+use super::index::{Holders, NodeId};
 use super::store::{Store, StoredTag};
 use super::{Cluster, to_the_end};
 use crate::http::ApiError;
@@ -69,13 +70,18 @@ impl Cluster {
         self.read_tag(node, tag).await.map(drop)
     }
 
-    /// Returns when the store has the tag's latest snapshot, if that is one for the store.
-    pub async fn store_tag(self: &Arc<Self>, tag: &Tag) -> Result<(), ApiError> {
+    /// Returns when the store has the snapshot that `maker` has just written, if that is one for the store.
+    pub async fn store_tag(self: &Arc<Self>, tag: &Tag, maker: NodeId) -> Result<(), ApiError> {
         if self.store_for(tag).is_none() {
             return Ok(());
         }
         let (cluster, own) = (Arc::clone(self), tag.clone());
-        to_the_end(async move { cluster.upload_tag(&own).await }).await.map_err(|error| {
+        let upload = async move {
+            // If its node is lost by now, a look-up alone would find nothing to store.
+            cluster.read_tag(maker, &own).await?;
+            cluster.upload_tag(&own).await
+        };
+        to_the_end(upload).await.map_err(|error| {
             let why = format!(
                 "snapshot {tag} has been made, but would not outlive its node yet: {error}"
             );
@@ -123,7 +129,7 @@ impl Cluster {
         tag: &Tag,
         stored: Option<StoredTag>,
     ) -> Result<(), ApiError> {
-        let holders = self.known_holders(tag);
+        let (began, holders) = (Instant::now(), self.known_holders(tag));
         let (held, is_within_reach) = (revision_of(&holders), self.is_within_reach(&holders));
         let Some(stored) = stored.filter(|stored| Some(stored.revision) >= held) else {
             return if is_within_reach { self.upload_tag(tag).await } else { Ok(()) };
@@ -133,7 +139,7 @@ impl Cluster {
         if stored.is_deleted && held.is_some() {
             self.delete_revisions(tag, |revision| revision <= stored.revision).await
         } else if stored.is_deleted {
-            let is_past = stored.age_secs > DELETION_SECS && self.ensure_absent(tag).is_ok();
+            let is_past = stored.age_secs > DELETION_SECS && self.ensure_absent(tag, began).is_ok();
             if is_past { store.forget_tag(tag, stored.revision).await } else { Ok(()) }
         } else if held < Some(stored.revision) || !is_within_reach {
             // The index may be behind, and a node that is being replaced comes back with its copy.

@@ -1,6 +1,7 @@
 //! A tag across nodes. The nodes that have it are all that there is of it, and its latest revision counts.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use futures_util::future::try_join_all;
 use offshoot::node::{HeldTag, LeftOut, Move};
@@ -55,6 +56,7 @@ impl Cluster {
     }
 
     pub async fn holder_of(self: &Arc<Self>, tag: &Tag) -> Result<NodeId, ApiError> {
+        let began = Instant::now();
         let mut found = self.best_of(&self.find(tag).await?)?;
         if found.is_none()
             && let Some(sharer) = self.find_sharer(tag).await
@@ -64,7 +66,7 @@ impl Cluster {
         match found {
             Some(node) => Ok(node),
             None => {
-                self.ensure_absent(format_args!("snapshot {tag}"))?;
+                self.ensure_absent(format_args!("snapshot {tag}"), began)?;
                 Err(Error::SnapshotNotFound(tag.clone()).into())
             }
         }
@@ -213,13 +215,19 @@ impl Cluster {
         }
     }
 
-    /// After a tag has been replaced on one node, deletes what the others have, and stores the new one.
-    pub async fn settle(self: &Arc<Self>, tag: &Tag) -> Result<(), ApiError> {
+    /// After a tag has been replaced on `maker`, deletes what the others have, and stores the new one.
+    pub async fn settle(self: &Arc<Self>, tag: &Tag, maker: NodeId) -> Result<(), ApiError> {
         let (cluster, tag) = (Arc::clone(self), tag.clone());
         to_the_end(async move {
+            // A look-up does without a node that fails, and would then take an older revision for the latest.
+            cluster.read_tag(maker, &tag).await.map_err(|error| {
+                ApiError::busy(format!(
+                    "snapshot {tag} has been made, but has not replaced the old one yet: {error}"
+                ))
+            })?;
             let latest = cluster.look_up(&tag).await?.latest().and_then(|held| held.revision);
             cluster.delete_revisions(&tag, |revision| Some(revision) < latest).await?;
-            cluster.store_tag(&tag).await
+            cluster.store_tag(&tag, maker).await
         })
         .await
     }

@@ -2,12 +2,15 @@
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
+use std::sync::{Arc, Barrier};
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::e2b::E2bSandbox;
+use crate::relay::{Verdict, relay};
 use crate::requests::*;
 use crate::rig::*;
 use crate::support::*;
@@ -37,12 +40,19 @@ impl Cluster {
     }
 
     fn gateway_with(&self, flags: &[&str]) -> Daemon {
+        self.gateway_over(
+            &Vec::from_iter(self.nodes.iter().map(|it| it.client.url().into())),
+            flags,
+        )
+    }
+
+    fn gateway_over(&self, urls: &[String], flags: &[&str]) -> Daemon {
         let home = self.homes[0].path();
         let mut command = in_home(program(), home);
         command.args(["gateway", "--bind=127.0.0.1:0", "--node-timeout-secs=180", "--token-file"]);
         command.arg(home.join("token")).args(flags);
-        for (name, node) in NAMES.iter().zip(&self.nodes) {
-            command.arg(format!("--node={name}={}", node.client.url()));
+        for (name, url) in NAMES.iter().zip(urls) {
+            command.arg(format!("--node={name}={url}"));
         }
         Daemon::try_run(home, command).unwrap()
     }
@@ -280,6 +290,56 @@ fn a_lost_nodes_sandboxes_show_that_and_the_others_work_on() {
     gateway.post(kept, "ping", Value::Null).fails(404, "sandbox_not_found");
     gateway.delete("/v1/snapshots/tiny").fails(503, "node_unavailable");
     assert_eq!(node_of(&gateway, &gateway.spawn_one("tiny")), "a");
+}
+
+#[test]
+#[ignore = "long"]
+fn a_sandbox_whose_node_comes_back_during_a_search_is_not_said_to_be_gone() {
+    let cluster = Cluster::of(2);
+    let id = cluster.nodes[0].spawn_one("tiny");
+    let (is_back, last_search) = (Arc::new(AtomicBool::new(false)), Arc::new(Barrier::new(2)));
+    let (is_open, held, searches) = (is_back.clone(), last_search.clone(), AtomicU32::new(0));
+    let a = relay(&cluster.nodes[0], move |_| match is_open.load(SeqCst) {
+        true => Verdict::Pass,
+        false => Verdict::Close,
+    });
+    let b = relay(&cluster.nodes[1], move |piece| {
+        if piece.starts_with("GET /v1/node/sandboxes/sb-") && searches.fetch_add(1, SeqCst) == 1 {
+            held.wait();
+            held.wait();
+        }
+        Verdict::Pass
+    });
+    let gateway = cluster.gateway_over(&[a, b], &[]);
+
+    let call = gateway.post(&id, "ping", Value::Null);
+    last_search.wait();
+    is_back.store(true, SeqCst);
+    eventually("it is back", || gateway.json(&["nodes"])[0]["status"] == "ready");
+    last_search.wait();
+
+    assert!(call.fails(503, "node_unavailable").contains("node a has only just come back"));
+    gateway.post(&id, "ping", Value::Null).gives(200);
+}
+
+#[test]
+#[ignore = "long"]
+fn a_replacement_is_not_acknowledged_if_its_node_is_lost_before_the_gateway_has_heard_of_it() {
+    let (cluster, is_sent) = (Cluster::of(2), AtomicBool::new(false));
+    let pack = cluster.homes[0].path().join("tiny.pack").display().to_string();
+    cluster.nodes[0].ok(&["pack", "--tag=tiny", "-o", &pack]);
+    let b = relay(&cluster.nodes[1], move |piece| {
+        is_sent.fetch_or(piece.contains("force=true") && !piece.contains("check=true"), SeqCst);
+        match is_sent.load(SeqCst) {
+            true if piece.starts_with("GET /v1/node/tags/") => Verdict::Close,
+            true if piece.contains("data: ") => Verdict::Stall,
+            _ => Verdict::Pass,
+        }
+    });
+    let gateway = cluster.gateway_over(&[cluster.nodes[0].client.url().into(), b], &[]);
+    gateway.ok(&["drain", "a"]);
+
+    gateway.fails(&["unpack", &pack, "--force"], "has not replaced the old one yet");
 }
 
 #[test]

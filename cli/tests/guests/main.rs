@@ -43,6 +43,7 @@ mod ports;
 mod proxy;
 mod random_merges;
 mod recovery;
+mod relay;
 mod requests;
 mod rig;
 mod secrets;

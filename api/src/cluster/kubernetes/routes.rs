@@ -2,7 +2,7 @@
 //! reply comes once the nodes have it.
 
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Instant, SystemTime};
 
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
@@ -84,9 +84,10 @@ impl Cluster {
     }
 
     async fn is_empty(&self) -> Result<bool, ApiError> {
-        self.ensure_absent("a thing of this tenant's")?;
+        let began = Instant::now();
         let sandboxes = self.gather::<HeldSandbox>("/v1/node/sandboxes").await?;
         let tags = self.gather::<HeldTag>("/v1/node/tags").await?;
+        self.ensure_absent("a thing of this tenant's", began)?;
         Ok(sandboxes.iter().all(|(_, all)| all.is_empty())
             && tags.iter().all(|(_, all)| all.is_empty()))
     }

@@ -208,7 +208,8 @@ fn revision_of(cluster: &Cluster, tag: &Tag) -> String {
 
 /// It takes the place of any snapshot that has the tag.
 async fn make(cluster: &Arc<Cluster>, tag: &Tag, source: Source) -> Result<(), ApiError> {
-    let node = &cluster.nodes[cluster.builder_of(tag).await?];
+    let builder = cluster.builder_of(tag).await?;
+    let node = &cluster.nodes[builder];
     match source {
         Source::Pull(place) => pull(node, tag, &place).await?,
         Source::Recipe(recipe) => {
@@ -224,7 +225,7 @@ async fn make(cluster: &Arc<Cluster>, tag: &Tag, source: Source) -> Result<(), A
             node.send_json("POST", "/v1/builds", &request).await?;
         }
     }
-    cluster.settle(tag).await
+    cluster.settle(tag, builder).await
 }
 
 /// Only the layers that the node lacks are fetched.
