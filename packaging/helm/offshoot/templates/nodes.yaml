@@ -72,8 +72,14 @@ spec:
             {{- else }}
             capabilities:
               drop: [ALL]
-              # For the owners of files and the roots of builds, and for the user namespaces of links and builds.
-              add: [CHOWN, DAC_OVERRIDE, FOWNER, FSETID, SETFCAP, SETGID, SETUID, SYS_CHROOT]
+              add:
+                # For the owners of files and the roots of builds, and for the user namespaces of links and builds.
+                {{- list "CHOWN" "DAC_OVERRIDE" "FOWNER" "FSETID" "SETFCAP" "SETGID" "SETUID" "SYS_CHROOT" | toYaml | nindent 16 }}
+                {{- if ne $nodes.accel "kvm" }}
+                # The emulated host's file server does not start without these.
+                - MKNOD
+                - SETPCAP
+                {{- end }}
             appArmorProfile: {type: Unconfined}
             seccompProfile:
               {{- if $nodes.seccompProfile }}
