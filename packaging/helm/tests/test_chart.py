@@ -265,7 +265,11 @@ def test_a_node_that_is_cut_off_stops_a_sandbox_before_another_restarts_it(relea
 
 
 def test_daemons_without_privileges_build_and_fork_too(release):
-    release.upgrade("--set=nodes.privileged=false", "--set=nodes.accel=emulated")
+    # This cluster has no cgroups, so a mount can stand in for a device plugin.
+    volume = {"name": "tun", "hostPath": {"path": "/dev/net/tun"}}
+    mount = {"name": "tun", "mountPath": "/dev/net/tun"}
+    nodes = {"privileged": False, "accel": "emulated", "volumes": [volume], "volumeMounts": [mount]}
+    release.upgrade(*[f"--set-json=nodes.{name}={json.dumps(it)}" for name, it in nodes.items()])
     gateway = release.gateways()[0]
     steps = '[build]\ncommands = ["echo built > /note; chown 1234 /note"]\n'
 
