@@ -199,9 +199,10 @@ fn only_the_newest_256_failed_sandboxes_and_failed_snapshots_are_kept() {
     let tags: Vec<_> = (0..257).map(|n| format!("failed-{n:03}")).collect();
     let trap = Trap::crash_at(vmm, "seccomp");
     for tag in &tags {
-        daemon
-            .post(source, "branch", json!({ "tag": tag, "mode": "live", "wait": false }))
-            .gives(202);
+        let request = json!({ "tag": tag, "mode": "live", "wait": false });
+        let (status, reply) = daemon.post(source, "branch", request).reply();
+        // The twin dies at once, which the daemon may know before it replies. The tag is listed either way.
+        assert!(status == 202 || reply["code"] == "storage_error", "{status} {reply}");
         eventually("its twin has died", || {
             daemon.get(&format!("/v1/snapshots/{tag}")).gives(200)["status"] == "failed"
         });
