@@ -143,7 +143,7 @@ impl Cluster {
         Ok(())
     }
 
-    /// A search that `began` then shows that something does not exist only if no node was lost during it.
+    /// Something can be said not to exist only if every node has been in reach since its search `began`.
     fn ensure_absent(&self, what: impl std::fmt::Display, began: Instant) -> Result<(), ApiError> {
         self.ids().try_for_each(|node| self.ensure_up_since(node, began)).map_err(|error| {
             ApiError { message: format!("{what} is on no node that answers, and {error}"), ..error }

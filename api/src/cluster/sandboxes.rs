@@ -64,7 +64,7 @@ impl Cluster {
         let route = format!("sandboxes/{id}");
         let mut began = Instant::now();
         let mut found = self.search(&route).await?;
-        // A move can slip between the questions to its two nodes. To do so again, it would have to be another.
+        // A move can slip between the questions to its two nodes. Only a second move could slip past a second search.
         if found.is_none() && (self.wait_for_any_that_has(id).await || self.nodes.count() > 1) {
             began = Instant::now();
             found = self.search(&route).await?;
