@@ -87,7 +87,7 @@ fn each_policy_holds_for_the_daemon_of_an_ordinary_user() {
     let (home, far, near) = (home(), Server::far(), Server::near());
     [PUBLIC, PRIVATE, LINK_LOCAL].iter().for_each(|host| far.assert_alive_at(host));
     near.assert_alive_at("127.0.0.1");
-    let daemon = ordinary_daemon(home.path());
+    let daemon = ordinary_daemon(home.path(), &[]);
     let status = fs::read_to_string(format!("/proc/{}/status", daemon.process.id())).unwrap();
     assert!(status.contains("CapEff:\t0000000000000000"), "{status}");
     let source = daemon.spawn_one("python");

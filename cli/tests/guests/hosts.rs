@@ -130,6 +130,9 @@ fn where_no_program_may_run_from_memory_a_guest_starts_all_the_same() {
     });
 }
 
+/// With a pool, a spawn would take a VMM that was made before the fault.
+const NO_POOL: &str = "--pool-size=0";
+
 /// The pid of a daemon's spawner, which its first spawn starts.
 fn spawner(daemon: &Daemon) -> u32 {
     daemon.kill(&daemon.spawn_one("tiny"));
@@ -139,7 +142,7 @@ fn spawner(daemon: &Daemon) -> u32 {
 #[test]
 fn a_spawn_outlasts_an_interrupted_creation_of_its_vm() {
     let home = tiny_home();
-    let daemon = Daemon::start(home.path());
+    let daemon = Daemon::start_by(home.path(), in_home(program(), home.path()), &[NO_POOL]);
     let trap = Trap::interrupt_first(spawner(&daemon), "ioctl", 4);
 
     let id = daemon.spawn_one("tiny");
@@ -153,7 +156,7 @@ fn a_spawn_outlasts_an_interrupted_creation_of_its_vm() {
 #[ignore = "long"]
 fn under_each_limit_on_tasks_a_spawn_succeeds_or_says_what_it_could_not_start() {
     let home = tiny_home();
-    let daemon = ordinary_daemon(home.path());
+    let daemon = ordinary_daemon(home.path(), &[NO_POOL]);
     let spawner = Pid::from_raw(spawner(&daemon) as i32);
     let maximum = getrlimit(Resource::Nproc).maximum;
 

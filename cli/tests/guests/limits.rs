@@ -64,7 +64,8 @@ fn a_fork_bomb_or_a_hog_without_limits_harms_only_its_own_sandbox() {
     let [bomb, hog, bystander] = &daemon.spawn("tiny", 3)[..] else { unreachable!() };
     daemon.sh(bomb, "(bomb() { bomb | bomb & }; bomb) >/dev/null 2>&1 &");
     let grow = "piece=$(busybox yes | busybox head -c 1000000); n=0; while :; do n=$((n + 1)); eval \"v$n=\\$piece\"; done";
-    let status = outcome(&mut daemon.cli(&["exec", hog, "--timeout-secs=180", "sh", "-c", grow])).0;
+    // The bomb takes much of an emulated host's CPU. The limit is only so that a hang ends.
+    let status = outcome(&mut daemon.cli(&["exec", hog, "--timeout-secs=900", "sh", "-c", grow])).0;
     assert_eq!(status, 137);
     for id in [hog, &daemon.ok(&["fork", bystander])] {
         assert_eq!(daemon.sh(id, "echo fine"), "fine");

@@ -241,7 +241,8 @@ fn a_twin_that_stalls_is_killed_and_holds_up_neither_the_next_branch_nor_a_stop(
         let trap = Trap::hold_twins(vmm);
         daemon.post(id, "branch", json!({ "tag": tag, "mode": "live", "wait": false })).gives(202);
         trap.await_catch();
-        let twin = guest_processes(home.path()).into_iter().find(|pid| *pid != vmm).unwrap();
+        // The twin of a later BRANCH maps no layer, so only its parent tells whose it is.
+        let [twin] = descendants_called(vmm, "offshoot-twin")[..] else { panic!("not one twin") };
         signal(twin, Signal::STOP);
         twin
     };
@@ -255,8 +256,8 @@ fn a_twin_that_stalls_is_killed_and_holds_up_neither_the_next_branch_nor_a_stop(
     assert_eq!(daemon.notes(child), "one");
     daemon.kill(child);
 
-    stall_a_twin("stalled-again");
+    let twin = stall_a_twin("stalled-again");
     signal(daemon.process.id(), Signal::INT);
     eventually("the daemon has ended", || daemon.process.try_wait().unwrap().is_some());
-    eventually("no process is left", || guest_processes(home.path()).is_empty());
+    eventually("no process is left", || !is_alive(twin) && guest_processes(home.path()).is_empty());
 }

@@ -144,7 +144,7 @@ fn link_store(from: &Path, to: &Path) {
 }
 
 /// A daemon of a user who has no privilege, in a home that is then theirs.
-pub fn ordinary_daemon(home: &Path) -> Daemon {
+pub fn ordinary_daemon(home: &Path, flags: &[&str]) -> Daemon {
     let mut launcher = in_home("unshare", home);
     // Unless the tests are in a user namespace, which has only the user who started them.
     if outcome(Process::new("find").arg(home).args([
@@ -164,7 +164,7 @@ pub fn ordinary_daemon(home: &Path) -> Daemon {
         launcher.args(["--map-user=1234", "--map-group=1234"]);
     }
     launcher.arg(program());
-    Daemon::start_by(home, launcher, &[])
+    Daemon::start_by(home, launcher, flags)
 }
 
 /// A copy of a cached store, on the file system of the homes that will link to it.
