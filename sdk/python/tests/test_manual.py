@@ -29,9 +29,11 @@ SWAPS = {
     "offshoot port-forward": "briefly offshoot port-forward",
     "scripts/test ": "scripts/test --list ",
     "--firecracker FIRECRACKER --svg docs/benchmark.svg": "--rig native --only one",
+    "--only wake,suspended": "--only wake,suspended --rig native -n 4",
+    "--operations 10000": "--operations 64",
 }
 # These need the checkout, and the rest a scratch folder.
-IN_THE_CHECKOUT = ("cargo ", "scripts/", "uv run")
+IN_THE_CHECKOUT = ("cargo ", "scripts/", "target/", "uv run")
 # The pages whose shell samples have a test of their own below, and the samples in other languages.
 SPECIAL = {
     ("docs/frameworks.md", "sh"),
