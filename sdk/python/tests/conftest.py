@@ -76,7 +76,9 @@ def image_files():
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "offshoot")
     # An image's bottom layer is a whole file system, and this one's has Debian and Python.
     root = cache / f"root-{run(program).strip()}" / "0.pages"
-    kernel = max(cache.glob("kernel-*/vmlinux"), key=lambda path: path.stat().st_mtime)
+    # The cache may also have kernels for the emulated host. Only the guests' has a disk of modules.
+    modules = max(cache.glob("kernel-*/modules.ext4"), key=lambda path: path.stat().st_mtime)
+    kernel = modules.with_name("vmlinux")
     allowed = Path(os.environ["OFFSHOOT_TEST_ALLOWED"])
     run(["cp", "--sparse=always", kernel, root, allowed])
     return {"kernel": str(allowed / kernel.name), "rootfs": str(allowed / root.name)}
